@@ -1,0 +1,5 @@
+//! Rate-limit headers, read and written.
+
+mod wait;
+
+pub use wait::{announced_wait, retry_after};

@@ -1,0 +1,11 @@
+//! Load tests, capacity plans and client compliance checks for rate-limited HTTP APIs.
+
+pub mod attempt;
+pub mod cli;
+pub mod headers;
+pub mod limiter;
+pub mod policy;
+pub mod summary;
+pub mod template;
+pub mod time;
+pub mod workload;

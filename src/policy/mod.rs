@@ -1,0 +1,82 @@
+//! An API's validated rules: its limits, its operations, its answers and the conduct that it asks for.
+
+mod answers;
+mod conduct;
+mod limit;
+mod operation;
+mod wire;
+
+pub use answers::{AnswerValue, Answers, Canned, Faults};
+pub use conduct::{Backoff, Level, PauseScope, Rule, Rules};
+pub use limit::{Algorithm, Anchor, CalendarUnit, Cost, Limit, LimitId, Quota, Scope, Stacking};
+pub use operation::{Kind, Operation, OperationId, Routes};
+pub use wire::{Auth, Catalog, Dialect, Signature, Wire};
+
+use crate::time::Span;
+
+/// Everything that is known about one API.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// The API's name in reports.
+    pub title: String,
+    /// In file order, which is the order of a [`Stacking::Chain`].
+    pub limits: Vec<Limit>,
+    pub stacking: Stacking,
+    pub operations: Vec<Operation>,
+    /// A balance that billed successes spend.
+    pub credits: Option<u64>,
+    /// Answer time in the mock and in plans.
+    pub latency: Span,
+    pub wire: Wire,
+    pub answers: Answers,
+    pub rules: Rules,
+    pub backoff: Backoff,
+    /// What the vendor does not document and this policy takes as true.
+    pub assumptions: Vec<String>,
+    /// What to ask the vendor so as to settle the assumptions.
+    pub questions: Vec<String>,
+}
+
+impl Policy {
+    pub fn limit(&self, id: LimitId) -> &Limit {
+        &self.limits[id.index()]
+    }
+
+    pub fn operation(&self, id: OperationId) -> &Operation {
+        &self.operations[id.index()]
+    }
+
+    pub fn limit_ids(&self) -> impl Iterator<Item = LimitId> + use<> {
+        (0..self.limits.len()).map(LimitId::new)
+    }
+
+    pub fn operation_ids(&self) -> impl Iterator<Item = OperationId> + use<> {
+        (0..self.operations.len()).map(OperationId::new)
+    }
+
+    pub fn operation_named(&self, name: &str) -> Option<OperationId> {
+        self.operation_ids().find(|&id| self.operation(id).name == name)
+    }
+
+    /// The stated assumptions, and one for the limits whose algorithm is not known.
+    pub fn all_assumptions(&self) -> Vec<String> {
+        let unknown: Vec<&str> = (self.limits.iter())
+            .filter(|limit| matches!(limit.quota, Quota::Rate { algorithm: None, .. }))
+            .map(|limit| limit.name.as_str())
+            .collect();
+        let algorithm =
+            (!unknown.is_empty()).then(|| format!("The window algorithm is not known for: {}.", unknown.join(", ")));
+        algorithm.into_iter().chain(self.assumptions.iter().cloned()).collect()
+    }
+
+    /// The same policy, with `guess` wherever a limit's algorithm is not known.
+    pub fn assuming(&self, guess: Algorithm) -> Self {
+        let mut policy = self.clone();
+        for limit in &mut policy.limits {
+            if let Quota::Rate { algorithm, .. } = &mut limit.quota {
+                algorithm.get_or_insert(guess);
+            }
+        }
+        policy
+    }
+}

@@ -1,0 +1,147 @@
+//! `summary.json`: all that a command found. Every report is drawn from this alone.
+
+mod bounds;
+mod distribution;
+mod merge;
+mod tally;
+mod timeline;
+mod verdict;
+
+pub use bounds::{Checked, ExpectationResult};
+pub use distribution::{Distribution, Histogram, Latencies, new_histogram};
+pub use merge::{MergeError, merge};
+pub use tally::{AttemptCounts, CallCounts, JobSummary, KeySummary, LimitSummary, Tally};
+pub use timeline::{LimitSeries, Timeline};
+pub use verdict::{Finding, Verdict};
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::attempt::Fault;
+use crate::policy::{Kind, Level, Rule};
+use crate::time::Time;
+
+/// The version of the result files that this build writes.
+pub const FORMAT: u32 = 1;
+
+/// The command that measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    #[default]
+    Run,
+    Mock,
+    Check,
+    Plan,
+    Audit,
+    Probe,
+}
+
+/// One part of a run that was split across machines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shards {
+    /// The shards whose results are here, counted from 0.
+    pub present: Vec<u32>,
+    pub count: u32,
+    /// The `--start-at` that lined them up.
+    pub start_at: Option<Time>,
+}
+
+/// What a command's results come to. The exit code follows from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conclusion {
+    Held,
+    Failed,
+    /// Nothing failed, but too little was proved to call it a pass.
+    Undecided,
+}
+
+/// The results of one command.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    pub format: u32,
+    pub command: Command,
+    /// The scenario's name.
+    pub name: String,
+    /// The API's name.
+    pub api: String,
+    /// Where the traffic went or came from: an origin or file names, never a secret. `None` for the mock and plans.
+    pub target: Option<String>,
+    /// Equal for runs of the same scenario with the same overrides and seed.
+    pub fingerprint: String,
+    pub shards: Option<Shards>,
+    /// False when interrupted or when results were lost.
+    pub complete: bool,
+    /// Why the run stopped before its work was done, such as an empty balance. It then fails.
+    pub stopped: Option<String>,
+    pub started: Time,
+    pub duration_s: f64,
+    #[serde(flatten)]
+    pub total: Tally,
+    /// Complete answers, by status.
+    pub statuses: BTreeMap<String, u64>,
+    /// Attempts with no complete answer, by cause.
+    pub faults: BTreeMap<Fault, u64>,
+    pub credits_spent: u64,
+    /// The generator could not keep its schedule, so latency says little about the server.
+    pub generator_bound: bool,
+    pub limits: IndexMap<String, LimitSummary>,
+    pub jobs: IndexMap<String, JobSummary>,
+    pub operations: IndexMap<String, Tally>,
+    pub kinds: BTreeMap<Kind, Tally>,
+    /// The most refused first. Past [`Summary::MOST_KEYS`], the rest add up under [`Summary::OTHER_KEYS`].
+    pub keys: IndexMap<String, KeySummary>,
+    /// A rule that is off has no entry.
+    pub verdicts: BTreeMap<Rule, Finding>,
+    pub expectations: Vec<ExpectationResult>,
+    /// Reasons to doubt a figure, each with what to do about it.
+    pub warnings: Vec<String>,
+    pub assumptions: Vec<String>,
+    pub timeline: Timeline,
+}
+
+impl Summary {
+    pub const MOST_KEYS: usize = 1000;
+    pub const OTHER_KEYS: &str = "(other keys)";
+
+    /// The required rules that were broken.
+    pub fn broken_rules(&self) -> impl Iterator<Item = Rule> {
+        let is_broken = |finding: &Finding| finding.level == Level::Require && finding.verdict == Verdict::Fail;
+        self.verdicts.iter().filter(move |(_, finding)| is_broken(finding)).map(|(&rule, _)| rule)
+    }
+
+    /// The limit that refused most, if any refused.
+    pub fn busiest_limit(&self) -> Option<(&str, &LimitSummary)> {
+        let refusing = self.limits.iter().rev().filter(|(_, limit)| limit.refused > 0);
+        refusing.max_by_key(|(_, limit)| limit.refused).map(|(name, limit)| (name.as_str(), limit))
+    }
+
+    pub fn conclusion(&self) -> Conclusion {
+        let any_bound = |checked| self.expectations.iter().any(|bound| bound.result == checked);
+        if self.broken_rules().next().is_some()
+            || self.stopped.is_some()
+            || any_bound(Checked::Broken)
+            || self.jobs.values().any(JobSummary::missed_deadline)
+        {
+            Conclusion::Failed
+        } else if !self.complete || any_bound(Checked::Unknown) {
+            Conclusion::Undecided
+        } else {
+            Conclusion::Held
+        }
+    }
+
+    /// Orders the keys, most refused first, and folds those past the cap into one row.
+    pub fn trim_keys(&mut self) {
+        let mut others = self.keys.shift_remove(Self::OTHER_KEYS);
+        self.keys.sort_by(|_, a, _, b| (b.throttled, b.sent).cmp(&(a.throttled, a.sent)));
+        for (_, key) in self.keys.drain(self.keys.len().min(Self::MOST_KEYS)..) {
+            others.get_or_insert_default().add(&key);
+        }
+        self.keys.extend(others.map(|others| (Self::OTHER_KEYS.to_owned(), others)));
+        self.keys.shrink_to_fit();
+    }
+}

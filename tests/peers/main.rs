@@ -1,0 +1,1 @@
+//! Tests against real programs: nginx, HTTP client libraries, a browser and Kubernetes.
