@@ -3,6 +3,7 @@
 pub mod attempt;
 pub mod cli;
 pub mod headers;
+pub mod judge;
 pub mod limiter;
 pub mod policy;
 pub mod summary;

@@ -1,0 +1,1 @@
+//! Test clients in virtual time.
