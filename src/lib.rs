@@ -6,6 +6,7 @@ pub mod headers;
 pub mod judge;
 pub mod limiter;
 pub mod policy;
+pub mod report;
 pub mod summary;
 pub mod template;
 pub mod time;

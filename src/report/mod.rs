@@ -1,0 +1,58 @@
+//! Reports, drawn from a [`Summary`] alone.
+//!
+//! A summary becomes one [`Document`], which [`render`] turns into terminal text, Markdown or a page with plots.
+
+pub mod chart;
+mod checks;
+pub mod document;
+mod files;
+mod junit;
+mod overview;
+mod plots;
+pub mod render;
+mod tables;
+mod timeline;
+pub mod words;
+
+use std::path::Path;
+
+pub use files::{write_file, write_page};
+pub use words::spreadsheet_safe;
+
+use crate::summary::Summary;
+use document::Document;
+
+/// What every command reports, led by the command's own answer.
+fn document(summary: &Summary) -> Document {
+    let mut document = overview::top(summary);
+    document.sections.extend([checks::section(summary), overview::trouble(summary), tables::in_brief(summary)]);
+    document.sections.extend(plots::sections(summary));
+    document.sections.extend(tables::sections(summary));
+    document.sections.extend(overview::caveats(summary));
+
+    // A command with an answer of its own adds a line here, such as
+    // `if let Some(plan) = &summary.plan { plan::lead(&mut document, summary, plan); }`,
+    // and calls `Document::lead` from its own file.
+    document
+}
+
+/// Writes `summary.json`, `timeline.csv`, `junit.xml`, the plots and `report.html`.
+///
+/// `summary.json` comes first, since the rest can be drawn again from it. No file is left half written.
+pub fn write_all(summary: &Summary, folder: &Path, png: bool) -> anyhow::Result<()> {
+    write_file(&folder.join("summary.json"), serde_json::to_string_pretty(summary)? + "\n")?;
+    let document = document(summary);
+    write_file(&folder.join("timeline.csv"), timeline::csv(summary)?)?;
+    write_file(&folder.join("junit.xml"), junit::xml(summary, &document.headline)?)?;
+    write_page(&document, folder, "report.html", png)
+}
+
+/// The short summary for a terminal, with ANSI styles: print it through `anstream`.
+pub fn text(summary: &Summary) -> String {
+    render::terminal(&document(summary))
+}
+
+/// The short summary as GitHub-flavoured Markdown.
+pub fn markdown(summary: &Summary) -> String {
+    render::markdown(&document(summary))
+}
