@@ -2,6 +2,7 @@
 
 pub mod attempt;
 pub mod cli;
+pub mod compare;
 pub mod headers;
 pub mod judge;
 pub mod limiter;

@@ -100,7 +100,7 @@ fn deadline(name: &str, job: &JobSummary) -> Option<Check> {
         None => Standing::Undecided,
     };
     let remark = format!("{}, of {allowed} allowed", ending(job));
-    let name = format!("{name}: deadline");
+    let name = format!("deadline of {name}");
     Some(Check { group: "deadlines", name, standing, remark, evidence: Vec::new(), guidance: Vec::new() })
 }
 

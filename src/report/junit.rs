@@ -4,7 +4,6 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::checks::{self, Check, Standing};
 use super::document::Headline;
-use super::overview::command_name;
 use super::words::printable;
 use crate::summary::{Conclusion, Summary};
 use crate::time::Span;
@@ -12,7 +11,7 @@ use crate::time::Span;
 pub fn xml(summary: &Summary, headline: &Headline) -> anyhow::Result<String> {
     let conclusion = summary.conclusion();
     let checks = checks::all(summary);
-    let class = |group: &str| format!("quotabench.{}.{group}", command_name(summary.command));
+    let class = |group: &str| format!("quotabench.{}.{group}", summary.command.name());
     let mut suite = TestSuite::new(printable(&summary.name));
     suite.set_time(Span::from_secs_f64(summary.duration_s).into());
     for check in &checks {

@@ -4,6 +4,7 @@
 
 pub mod chart;
 mod checks;
+pub mod compare;
 pub mod document;
 mod files;
 mod junit;
@@ -11,6 +12,8 @@ mod overview;
 mod plots;
 pub mod render;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod timeline;
 pub mod words;
 

@@ -9,17 +9,6 @@ use crate::workload::Measure;
 /// The most characters of a name in a sentence.
 const NAME: usize = 60;
 
-pub const fn command_name(command: Command) -> &'static str {
-    match command {
-        Command::Run => "run",
-        Command::Mock => "mock",
-        Command::Check => "check",
-        Command::Plan => "plan",
-        Command::Audit => "audit",
-        Command::Probe => "probe",
-    }
-}
-
 /// A document with all that comes before its sections.
 pub fn top(summary: &Summary) -> Document {
     let (tone, verdict) = match summary.conclusion() {
@@ -42,7 +31,7 @@ pub fn top(summary: &Summary) -> Document {
 fn facts(summary: &Summary) -> Vec<String> {
     let is_simulated = summary.command == Command::Plan;
     let facts = [
-        Some(format!("quotabench {}", command_name(summary.command))),
+        Some(format!("quotabench {}", summary.command.name())),
         Some(summary.api.clone()).filter(|api| !api.is_empty() && *api != summary.name),
         summary.target.clone().or_else(|| (summary.command == Command::Run).then(|| "against the mock".to_owned())),
         (!is_simulated).then(|| summary.started.timestamp().strftime("%Y-%m-%d %H:%M:%S UTC").to_string()),
@@ -62,8 +51,10 @@ fn answer(summary: &Summary) -> String {
     };
     match summary.conclusion() {
         Conclusion::Failed if !failures.is_empty() => {
-            let so_far = if summary.complete { "" } else { " in the part that was recorded" };
-            format!("Failed{so_far}: {}.", listed(failures, 3))
+            let mut sentence = format!("{}{}.", if summary.complete { "" } else { "so far, " }, listed(failures, 3));
+            // Each clause opens with a word of ours, never with a name.
+            sentence[..1].make_ascii_uppercase();
+            sentence
         }
         Conclusion::Failed => format!("{work}, but the run failed."),
         Conclusion::Undecided if !summary.complete => format!("{work}, but a partial run proves no pass."),
@@ -80,7 +71,7 @@ fn failures(summary: &Summary) -> Vec<String> {
     let noun = if rules.len() == 1 { "rule" } else { "rules" };
     let rules = (!rules.is_empty()).then(|| format!("the client broke the {} {noun}", listed(rules, 9)));
     let late = summary.jobs.iter().filter(|(_, job)| job.missed_deadline());
-    let late = late.map(|(name, _)| format!("{} missed its deadline", clipped(name, NAME)));
+    let late = late.map(|(name, _)| format!("the job \"{}\" missed its deadline", clipped(name, NAME)));
     let broken = summary.expectations.iter().filter(|expected| expected.result == Checked::Broken);
     stopped.chain(rules).chain(late).chain(broken.map(broken_expectation)).collect()
 }
@@ -91,7 +82,7 @@ fn broken_expectation(expected: &ExpectationResult) -> String {
         Measure::Throttled => format!("refused attempts{job} came to"),
         Measure::Errors => format!("unanswered attempts{job} came to"),
         Measure::Lost => format!("lost calls{job} came to"),
-        latency => format!("{} latency{job} was", latency.name()),
+        latency => format!("the {} latency{job} was", latency.name()),
     };
     format!("{what} {} (expected {}{})", expected.measurement(), expected.comparison.sign(), expected.bound)
 }

@@ -6,7 +6,7 @@ use super::chart::{Axis, Chart, Colour, Series, Shape, Unit};
 use super::document::Section;
 use super::tables;
 use super::words::{clipped, count, seconds};
-use crate::summary::{Distribution, JobSummary, LimitSeries, LimitSummary, Summary};
+use crate::summary::{Distribution, LimitSeries, LimitSummary, Summary};
 
 /// More limits than this are only in the table.
 const MOST_LIMITS: usize = 12;
@@ -56,18 +56,18 @@ fn steps(edges: &[f64], value: impl Fn(usize) -> f64) -> Vec<(f64, f64)> {
     edges.iter().enumerate().map(|(bin, &edge)| (edge, value(bin.min(last)))).collect()
 }
 
-/// One of the timeline's counts as steps of so many a second; no points if it counted nothing.
+/// One of the timeline's counts as steps of so many a second.
 pub fn per_second(summary: &Summary, counts: &[u64]) -> Vec<(f64, f64)> {
-    if counts.iter().all(|&times| times == 0) {
-        return Vec::new();
-    }
     let edges = edges(summary);
     steps(&edges, |bin| at(counts, bin) / (edges[bin + 1] - edges[bin]))
 }
 
 fn traffic(summary: &Summary) -> Chart {
     let timeline = &summary.timeline;
-    let series = |name, shape, counts, colour| Series::new(name, shape, per_second(summary, counts)).colour(colour);
+    let series = |name, shape, counts: &[u64], colour| {
+        let points = if counts.iter().any(|&times| times > 0) { per_second(summary, counts) } else { Vec::new() };
+        Series::new(name, shape, points).colour(colour)
+    };
     let averaged = match timeline.bin_s {
         0 | 1 => String::new(),
         width => format!(" Each step is the mean of {}.", seconds(width as f64)),
@@ -138,8 +138,10 @@ fn use_by_job(summary: &Summary, limit: &LimitSummary, series: &LimitSeries, edg
 }
 
 /// The calls that a batch had left over time.
-pub fn calls_left(summary: &Summary, name: &str, job: &JobSummary) -> Vec<(f64, f64)> {
-    let Some(done) = summary.timeline.done_by_job.get(name) else { return Vec::new() };
+pub fn calls_left(summary: &Summary, name: &str) -> Vec<(f64, f64)> {
+    let Some((job, done)) = summary.jobs.get(name).zip(summary.timeline.done_by_job.get(name)) else {
+        return Vec::new();
+    };
     let end = job.finish_s.unwrap_or(f64::INFINITY);
     let mut left = job.tally.calls.offered as f64;
     let mut points = vec![(0.0, left)];
@@ -162,7 +164,7 @@ fn work_left(summary: &Summary) -> Chart {
             chart.caption(format!("{} of {} batches: the late and the largest.", Colour::CYCLE.len(), batches.len()));
     }
     for (rank, (name, job)) in batches.iter().take(Colour::CYCLE.len()).enumerate() {
-        let line = Series::new(*name, Shape::Line, calls_left(summary, name, job));
+        let line = Series::new(*name, Shape::Line, calls_left(summary, name));
         chart = chart.with([line.colour(job_colour(summary, name, rank))]);
         // A deadline far beyond the run would squeeze the work into the axis.
         if let Some(deadline) = job.deadline_s.filter(|&deadline| deadline <= summary.duration_s.max(1.0) * 5.0) {
@@ -184,15 +186,15 @@ pub fn by_percentile(times: Option<&Distribution>) -> Vec<(f64, f64)> {
 }
 
 /// An empty chart of latency by percentile.
-pub fn latency_chart() -> Chart {
+pub fn latency_chart(name: &str, title: &str) -> Chart {
     let (x, y) = (Axis::new("Percentile", Unit::Percentile), Axis::new("Latency, log scale", Unit::Millis).log());
-    Chart::new("latency", "Latency by percentile", x, y)
+    Chart::new(name, title, x, y)
 }
 
 fn latency(summary: &Summary) -> Chart {
     let latency = &summary.total.latency_ms;
     let line = |name, times: &Option<_>| Series::new(name, Shape::Line, by_percentile(times.as_ref()));
-    latency_chart()
+    latency_chart("latency", "Latency by percentile")
         .caption(
             "A whole call runs from its scheduled time to its final answer, so it includes queueing and retries. \
              Refusals are timed apart, since quick refusals would make the API look fast.",

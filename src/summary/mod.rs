@@ -3,6 +3,8 @@
 mod bounds;
 mod distribution;
 mod merge;
+#[cfg(test)]
+pub(crate) mod sample;
 mod tally;
 mod timeline;
 mod verdict;
@@ -38,6 +40,19 @@ pub enum Command {
     Plan,
     Audit,
     Probe,
+}
+
+impl Command {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Run => "run",
+            Self::Mock => "mock",
+            Self::Check => "check",
+            Self::Plan => "plan",
+            Self::Audit => "audit",
+            Self::Probe => "probe",
+        }
+    }
 }
 
 /// One part of a run that was split across machines.
