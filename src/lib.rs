@@ -3,6 +3,7 @@
 pub mod attempt;
 pub mod cli;
 pub mod compare;
+pub mod fit;
 pub mod headers;
 pub mod judge;
 pub mod limiter;

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod distribution;
+mod fit;
 mod merge;
 #[cfg(test)]
 pub(crate) mod sample;
@@ -11,6 +12,7 @@ mod verdict;
 
 pub use bounds::{Checked, ExpectationResult};
 pub use distribution::{Distribution, Histogram, Latencies, new_histogram};
+pub use fit::{FitQuality, FitSummary, FittedLimit, FittedPolicy, Sharing};
 pub use merge::{MergeError, merge};
 pub use tally::{AttemptCounts, CallCounts, JobSummary, KeySummary, LimitSummary, Tally};
 pub use timeline::{LimitSeries, Timeline};
@@ -116,6 +118,9 @@ pub struct Summary {
     pub warnings: Vec<String>,
     pub assumptions: Vec<String>,
     pub timeline: Timeline,
+    /// The limits that `probe`, or `audit` with no policy, fitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fit: Option<FitSummary>,
 }
 
 impl Summary {
