@@ -9,7 +9,7 @@ use crate::attempt::JobId;
 use crate::time::Span;
 
 /// A figure of a run that can be bounded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Measure {
     /// Attempts that a limit refused.

@@ -2,9 +2,13 @@
 
 mod arrivals;
 mod expectation;
+mod request;
+mod share;
 
 pub use arrivals::{Arrival, Arrivals};
 pub use expectation::{Bound, Comparison, Expectation, Measure};
+pub use request::{CallValues, Escape, FilledRequest, Numbering, RequestTemplate, RequestValue, Rows};
+pub use share::{Share, Split, SplitError};
 
 use std::ops::Range;
 
@@ -87,6 +91,8 @@ pub struct Key {
     pub env: Option<String>,
     /// For keys declared with `count`: this key's place among them, and how many they are.
     pub fleet: Option<(u32, u32)>,
+    /// It stands in for the key of jobs that name none, and is not sent to a real target.
+    pub implicit: bool,
     pub caller: Caller,
 }
 
@@ -126,6 +132,41 @@ pub struct Stream {
     pub spacing: Spacing,
     /// Weights above zero. Never empty.
     pub mix: Vec<(OperationId, f64)>,
+}
+
+impl Stream {
+    /// The mean number of calls that it offers in `length`.
+    pub fn expected_calls(&self, length: Span) -> f64 {
+        let stages = match &self.profile {
+            Profile::Steady(rate) => return rate.per_second() * length.secs_f64(),
+            Profile::Staged(stages) => stages,
+        };
+        let (mut calls, mut starts) = (0.0, Span::ZERO);
+        for stage in stages {
+            if starts > length || (starts == length && stage.length > Span::ZERO) {
+                break;
+            }
+            let run = stage.length.min(length - starts).secs_f64();
+            let reached = stage.from + (stage.to - stage.from) * run / stage.length.secs_f64().max(f64::MIN_POSITIVE);
+            calls += stage.burst as f64 + f64::midpoint(stage.from, reached) * run;
+            starts += stage.length;
+        }
+        calls
+    }
+
+    /// The highest rate that it reaches, in calls a second, bursts aside.
+    pub fn peak_rate(&self) -> f64 {
+        match &self.profile {
+            Profile::Steady(rate) => rate.per_second(),
+            Profile::Staged(stages) => stages.iter().map(|stage| stage.from.max(stage.to)).fold(0.0, f64::max),
+        }
+    }
+
+    /// Each operation's share of the calls.
+    pub fn shares(&self) -> impl Iterator<Item = (OperationId, f64)> {
+        let total: f64 = self.mix.iter().map(|&(_, weight)| weight).sum();
+        self.mix.iter().map(move |&(operation, weight)| (operation, weight / total))
+    }
 }
 
 /// A stream's rate over time.
