@@ -2,18 +2,18 @@
 
 pub mod attempt;
 pub mod cli;
+pub mod client;
 pub mod compare;
 pub mod fit;
 pub mod headers;
 pub mod judge;
 pub mod limiter;
 pub mod policy;
+pub mod provider;
 pub mod report;
 pub mod scenario;
+pub mod stats;
 pub mod summary;
 pub mod template;
 pub mod time;
 pub mod workload;
-pub mod client;
-pub mod provider;
-pub mod stats;

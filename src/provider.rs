@@ -3,8 +3,8 @@
 use rand::RngExt;
 use rand_pcg::Pcg64;
 
-use crate::attempt::Outcome;
 use crate::attempt::Fault;
+use crate::attempt::Outcome;
 use crate::limiter::{Limiter, Refused, Request};
 use crate::policy::{Faults, Policy};
 use crate::time::Time;

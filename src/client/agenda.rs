@@ -42,7 +42,9 @@ impl Agenda {
     /// A gate set for [`Time::NEVER`] waits for [`Agenda::answered`] instead.
     pub fn set(&mut self, wake: Wake) {
         match wake.reason {
-            Reason::Gate(line, gate) if wake.at == Time::NEVER => self.by_answer.entry(gate).or_default().push((wake.job, line)),
+            Reason::Gate(line, gate) if wake.at == Time::NEVER => {
+                self.by_answer.entry(gate).or_default().push((wake.job, line))
+            }
             _ => self.by_time.push(Reverse(wake)),
         }
     }

@@ -27,7 +27,10 @@ pub struct Conduct {
 impl Conduct {
     pub fn new(policy: &Policy, keys: usize, seed: u64) -> Self {
         let steady_gap = |operation| {
-            let gaps = policy.limits.iter().filter_map(|limit| Some(limit.quota.sustained()?.time_for(limit.units(Some(operation)))));
+            let gaps = policy
+                .limits
+                .iter()
+                .filter_map(|limit| Some(limit.quota.sustained()?.time_for(limit.units(Some(operation)))));
             gaps.max().filter(|_| policy.backoff.steady_after_refusal).unwrap_or_default()
         };
         Self {

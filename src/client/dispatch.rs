@@ -23,7 +23,8 @@ impl Client {
         let job = &mut self.jobs[place];
         let Source::Stream { arrivals, next, .. } = &mut job.source else { return };
         // With no place in flight, none of the job's keys is in this share.
-        *next = if job.concurrency == 0 { None } else { arrivals.find(|call| self.share.has_call(call.key, call.call)) };
+        *next =
+            if job.concurrency == 0 { None } else { arrivals.find(|call| self.share.has_call(call.key, call.call)) };
         if let Some(arrival) = next {
             self.agenda.set(Wake { at: self.start + arrival.offset, job: place, reason: Reason::Arrival });
         }
@@ -91,7 +92,9 @@ impl Client {
             }
             lanes.pass(turn);
             match obstacle {
-                Some(Obstacle::Capped) => self.withheld.by_cap += self.give_up(place, line, turn.lane, Ending::Unsent, now),
+                Some(Obstacle::Capped) => {
+                    self.withheld.by_cap += self.give_up(place, line, turn.lane, Ending::Unsent, now)
+                }
                 Some(_) => self.withheld.by_long_wait += self.give_up(place, line, turn.lane, Ending::Abandoned, now),
                 None => return self.send(place, line, turn.lane, now),
             }

@@ -200,7 +200,16 @@ impl JobState {
         let (ordinal, count) = (ordinals[lane], if all { waiting } else { waiting.min(1) });
         ordinals[lane] += count * self.keys as u64;
         let Slot { operation, first_id, .. } = self.slots[slot];
-        let call = || Call { job: self.id, slot: slot as u16, operation, key, id: first_id + ordinal, ordinal, scheduled: now, attempts: 0 };
+        let call = || Call {
+            job: self.id,
+            slot: slot as u16,
+            operation,
+            key,
+            id: first_id + ordinal,
+            ordinal,
+            scheduled: now,
+            attempts: 0,
+        };
         (count > 0).then(|| (call(), count))
     }
 
@@ -234,7 +243,16 @@ impl JobState {
 
 impl Slot {
     const fn new(operation: OperationId) -> Self {
-        Self { operation, offered: 0, left: 0, open: 0, pace: None, next_at: Time::EPOCH, most_calls: u64::MAX, first_id: 0 }
+        Self {
+            operation,
+            offered: 0,
+            left: 0,
+            open: 0,
+            pace: None,
+            next_at: Time::EPOCH,
+            most_calls: u64::MAX,
+            first_id: 0,
+        }
     }
 }
 

@@ -243,7 +243,8 @@ impl Client {
 
     /// When to poll again if no answer comes first.
     pub fn next_wake(&self) -> Time {
-        let is_pending = !self.streams_are_over || (self.is_stopped && self.stream_calls_left + self.batch_calls_left > 0);
+        let is_pending =
+            !self.streams_are_over || (self.is_stopped && self.stream_calls_left + self.batch_calls_left > 0);
         self.agenda.next_at().min(if is_pending { self.cut_off } else { Time::NEVER })
     }
 

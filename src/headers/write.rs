@@ -20,7 +20,14 @@ const PREFIXED: [HeaderName; 4] =
     [name("x-ratelimit-limit"), name("x-ratelimit-remaining"), name("x-ratelimit-used"), name("x-ratelimit-reset")];
 
 /// Describes the budgets that a request has just spent, or been refused by.
-pub fn write_headers(headers: &mut HeaderMap, policy: &Policy, limiter: &Limiter, now: Time, request: Request, refused: Option<Refused>) {
+pub fn write_headers(
+    headers: &mut HeaderMap,
+    policy: &Policy,
+    limiter: &Limiter,
+    now: Time,
+    request: Request,
+    refused: Option<Refused>,
+) {
     let dialect = policy.wire.dialect;
     match (dialect, refused) {
         (Dialect::None, _) | (_, None) => {}
@@ -35,7 +42,13 @@ pub fn write_headers(headers: &mut HeaderMap, policy: &Policy, limiter: &Limiter
     let Some(main) = refused.map_or_else(
         || all().min_by_key(|standing| standing.remaining),
         |Refused { limit, wait }| {
-            Some(Standing { limit, capacity: policy.limit(limit).quota.capacity(), remaining: 0, next_in: wait, full_in: wait })
+            Some(Standing {
+                limit,
+                capacity: policy.limit(limit).quota.capacity(),
+                remaining: 0,
+                next_in: wait,
+                full_in: wait,
+            })
         },
     ) else {
         return;
@@ -43,10 +56,13 @@ pub fn write_headers(headers: &mut HeaderMap, policy: &Policy, limiter: &Limiter
     let (used, reset) = (main.capacity - main.remaining, main.next_in.ceil_secs());
     match dialect {
         Dialect::None | Dialect::RetryAfter => {}
-        Dialect::Ratelimit => headers.extend(PLAIN.into_iter().zip([main.capacity, main.remaining, reset].map(HeaderValue::from))),
+        Dialect::Ratelimit => {
+            headers.extend(PLAIN.into_iter().zip([main.capacity, main.remaining, reset].map(HeaderValue::from)))
+        }
         Dialect::XRatelimit => {
             let epoch = (now + main.next_in - Time::EPOCH).ceil_secs();
-            headers.extend(PREFIXED.into_iter().zip([main.capacity, main.remaining, used, epoch].map(HeaderValue::from)));
+            headers
+                .extend(PREFIXED.into_iter().zip([main.capacity, main.remaining, used, epoch].map(HeaderValue::from)));
         }
         Dialect::Shopify => put(headers, name("x-shopify-shop-api-call-limit"), &format!("{used}/{}", main.capacity)),
         Dialect::Draft7 => {
@@ -54,7 +70,9 @@ pub fn write_headers(headers: &mut HeaderMap, policy: &Policy, limiter: &Limiter
             let policies = all().filter_map(|one| window(policy, one)).map(|(quota, secs)| format!("{quota};w={secs}"));
             put(headers, POLICY, &policies.collect::<Vec<_>>().join(", "));
         }
-        Dialect::Draft10 => all().for_each(|one| draft_10(headers, policy, if one.limit == main.limit { main } else { one })),
+        Dialect::Draft10 => {
+            all().for_each(|one| draft_10(headers, policy, if one.limit == main.limit { main } else { one }))
+        }
         Dialect::Openai => all().for_each(|one| openai(headers, policy, one)),
     }
 }
@@ -74,7 +92,8 @@ fn window(policy: &Policy, standing: Standing) -> Option<(u64, u64)> {
 }
 
 fn draft_10(headers: &mut HeaderMap, policy: &Policy, standing: Standing) {
-    let label = policy.limit(standing.limit).name.replace(|c: char| !c.is_ascii_graphic() || c == '"' || c == '\\', "-");
+    let label =
+        policy.limit(standing.limit).name.replace(|c: char| !c.is_ascii_graphic() || c == '"' || c == '\\', "-");
     let quota = window(policy, standing).map_or_else(
         || format!("q={};qu=\"concurrent-requests\"", standing.capacity),
         |(quota, secs)| format!("q={quota};w={secs}"),
@@ -117,9 +136,11 @@ mod tests {
     /// The headers of the first attempt and of the third, which is refused, 400 ms apart.
     fn exchange(dialect: Dialect) -> String {
         let limit = |name, rate: &str| Limit::new(name, Quota::rate(rate.parse().unwrap(), None));
-        let mut policy = Policy { limits: vec![limit("requests", "2/10s"), limit("tokens", "100/6m")], ..Policy::default() };
+        let mut policy =
+            Policy { limits: vec![limit("requests", "2/10s"), limit("tokens", "100/6m")], ..Policy::default() };
         policy.wire.dialect = dialect;
-        let (mut limiter, request) = (Limiter::new(&policy), Request { caller: Caller::alone(KeyId(0)), operation: None });
+        let (mut limiter, request) =
+            (Limiter::new(&policy), Request { caller: Caller::alone(KeyId(0)), operation: None });
         let answers = (0..3).map(|turn| {
             let (now, mut headers) = (Time::EPOCH + Span::from_millis(1_000_000 + 400 * turn), HeaderMap::new());
             let refused = limiter.attempt(now, request).err();
@@ -133,6 +154,8 @@ mod tests {
     #[test]
     fn each_dialect_has_its_own_form() {
         use Dialect::*;
-        insta::assert_snapshot!([None, RetryAfter, Ratelimit, Draft7, Draft10, XRatelimit, Shopify, Openai].map(exchange).concat());
+        insta::assert_snapshot!(
+            [None, RetryAfter, Ratelimit, Draft7, Draft10, XRatelimit, Shopify, Openai].map(exchange).concat()
+        );
     }
 }

@@ -92,7 +92,11 @@ impl BudgetUse {
                 ceiling: quota.capacity(),
                 period_s: quota.sustained().map(|rate| rate.period().secs_f64()),
                 peak_use: series.peak_use.iter().copied().max().unwrap_or(0),
-                spent_by_job: series.spent_by_job.iter().map(|(job, spent)| (job.clone(), spent.iter().sum())).collect(),
+                spent_by_job: series
+                    .spent_by_job
+                    .iter()
+                    .map(|(job, spent)| (job.clone(), spent.iter().sum()))
+                    .collect(),
                 refused_by_job: refused.map(|(job, &count)| (names.job(JobId(job as u16)).to_owned(), count)).collect(),
             };
             (policy.limit(id).name.clone(), summary)

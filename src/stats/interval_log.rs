@@ -20,7 +20,10 @@ impl IntervalLog {
         // Java's reader misplaces intervals unless it has both the start and the base time.
         let mut builder = IntervalLogWriterBuilder::new();
         builder.add_comment("Latencies in microseconds. Rows with no tag are the whole run's calls.");
-        let _ = builder.with_start_time(start).with_base_time(start).begin_log_with(&mut text, &mut V2DeflateSerializer::new());
+        let _ = builder
+            .with_start_time(start)
+            .with_base_time(start)
+            .begin_log_with(&mut text, &mut V2DeflateSerializer::new());
         text.extend(b"\"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n");
         Self { text }
     }
@@ -29,17 +32,26 @@ impl IntervalLog {
     pub fn write(&mut self, part: Option<(&str, &str)>, clocks: &Clocks, starts: Span, length: Span) {
         let mut serializer = V2DeflateSerializer::new();
         let mut builder = IntervalLogWriterBuilder::new();
-        let Ok(mut writer) = builder.with_max_value_divisor(1000.0).begin_log_with(&mut self.text, &mut serializer) else {
+        let Ok(mut writer) = builder.with_max_value_divisor(1000.0).begin_log_with(&mut self.text, &mut serializer)
+        else {
             return;
         };
         for (clock, name) in Clock::ALL {
             let Some(histogram) = clocks.get(clock).filter(|_| clock != Clock::Lag || part.is_none()) else { continue };
             let tag = match part {
-                Some((sort, part)) => format!("{sort}:{}:{name}", part.replace(|c: char| c == ',' || c.is_whitespace() || c.is_control(), "_")),
+                Some((sort, part)) => format!(
+                    "{sort}:{}:{name}",
+                    part.replace(|c: char| c == ',' || c.is_whitespace() || c.is_control(), "_")
+                ),
                 None if clock == Clock::Call => String::new(),
                 None => name.to_owned(),
             };
-            let _ = writer.write_histogram(histogram, starts.into(), length.into(), Tag::new(&tag).filter(|_| !tag.is_empty()));
+            let _ = writer.write_histogram(
+                histogram,
+                starts.into(),
+                length.into(),
+                Tag::new(&tag).filter(|_| !tag.is_empty()),
+            );
         }
     }
 

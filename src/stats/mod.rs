@@ -164,7 +164,15 @@ impl Recorder {
         }
     }
 
-    fn count_end(&mut self, job: JobId, operation: Option<OperationId>, at: Time, ending: Ending, count: u64, latency: Option<Span>) {
+    fn count_end(
+        &mut self,
+        job: JobId,
+        operation: Option<OperationId>,
+        at: Time,
+        ending: Ending,
+        count: u64,
+        latency: Option<Span>,
+    ) {
         for part in self.parts.of(job, operation) {
             part.calls.end(ending, count);
             part.last_end = part.last_end.max(Some(at));
@@ -191,7 +199,8 @@ impl Recorder {
             self.close_interval(self.interval_ends);
             let elapsed = (time - self.start).nanos() / Span::SECOND.nanos();
             self.interval_starts = self.interval_starts.max(Span::from_secs(elapsed));
-            self.interval_ends = self.start + self.interval_starts + self.shortest_interval.max(Span::from_secs(elapsed / 32));
+            self.interval_ends =
+                self.start + self.interval_starts + self.shortest_interval.max(Span::from_secs(elapsed / 32));
         }
     }
 

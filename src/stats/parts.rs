@@ -43,7 +43,10 @@ pub struct Parts {
 
 impl Parts {
     pub fn new(policy: &Policy, names: &Names) -> Self {
-        Self { jobs: vec![Part::default(); names.jobs.len()], operations: vec![Part::default(); policy.operations.len() + 1] }
+        Self {
+            jobs: vec![Part::default(); names.jobs.len()],
+            operations: vec![Part::default(); policy.operations.len() + 1],
+        }
     }
 
     pub fn of(&mut self, job: JobId, operation: Option<OperationId>) -> [&mut Part; 2] {
@@ -70,7 +73,14 @@ impl Parts {
         }
     }
 
-    pub fn close_interval(&mut self, log: &mut IntervalLog, policy: &Policy, names: &Names, starts: Span, length: Span) {
+    pub fn close_interval(
+        &mut self,
+        log: &mut IntervalLog,
+        policy: &Policy,
+        names: &Names,
+        starts: Span,
+        length: Span,
+    ) {
         let mut whole = Clocks::default();
         for (index, job) in self.jobs.iter_mut().enumerate() {
             log.write(Some(("job", names.job(JobId(index as u16)))), &job.recent, starts, length);
@@ -98,7 +108,9 @@ impl Parts {
             summary.jobs.insert(names.job(JobId(index as u16)).to_owned(), row);
         }
         let operations = std::iter::once(None).chain(policy.operations.iter().map(Some));
-        for (operation, part) in operations.zip(self.operations).filter(|(_, part)| part.calls.offered + part.attempts.sent > 0) {
+        for (operation, part) in
+            operations.zip(self.operations).filter(|(_, part)| part.calls.offered + part.attempts.sent > 0)
+        {
             let tally = part.into_tally();
             if let Some(operation) = operation {
                 summary.kinds.entry(operation.kind).or_default().add(&tally);
