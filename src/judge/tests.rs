@@ -1,1 +1,0 @@
-//! Test clients in virtual time.
