@@ -2,6 +2,7 @@
 
 use http::HeaderName;
 
+use super::Pages;
 use crate::template::Template;
 
 /// A value that an answer can have filled in.
@@ -60,6 +61,10 @@ pub struct Answers {
     pub by_limit: Vec<(String, Canned)>,
     /// Successes that differ, by the operation's name.
     pub by_operation: Vec<(String, Canned)>,
+    /// Lists, by the operation's name.
+    pub pages: Vec<(String, Pages)>,
+    /// A prefix that a request may have before its operation's path.
+    pub base_path: Option<String>,
     /// Whether a success is stored under its `Idempotency-Key` and replayed.
     pub idempotent_replay: bool,
     pub faults: Faults,

@@ -4,12 +4,14 @@ mod answers;
 mod conduct;
 mod limit;
 mod operation;
+mod pages;
 mod wire;
 
 pub use answers::{AnswerValue, Answers, Canned, Faults};
 pub use conduct::{Backoff, Level, PauseScope, Rule, Rules};
 pub use limit::{Algorithm, Anchor, CalendarUnit, Cost, Limit, LimitId, Quota, Scope, Stacking};
 pub use operation::{Kind, Operation, OperationId, Routes};
+pub use pages::{Page, PageParameters, PageValue, Pages};
 pub use wire::{Auth, Catalog, Dialect, Signature, Wire};
 
 use crate::time::Span;

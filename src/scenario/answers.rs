@@ -22,7 +22,13 @@ pub fn answers(field: &Field, api: &ApiTable, files: &mut Files<'_>) -> Result<A
         drops: share(&field.at("faults").at("drops"), api.faults.drops.as_ref())?,
     };
     field.at("faults").require(faults.errors + faults.drops <= 1.0, "the shares add up to over 100%")?;
+    let base_path = api.base_path.as_deref().map(|path| path.trim_end_matches('/').to_owned());
+    field
+        .at("base_path")
+        .require(api.base_path.as_ref().is_none_or(|path| path.starts_with('/')), "a path starts with /")?;
     Ok(Answers {
+        base_path,
+        pages: super::pages::pages(field, api)?,
         by_limit: named("limits", api.limits.iter().map(|(name, limit)| (name, &limit.answer)).collect())?,
         by_operation: named("operations", api.operations.iter().map(|(name, one)| (name, &one.answer)).collect())?,
         success: canned(&field.at("answers").at("success"), &api.answers.success, files)?,

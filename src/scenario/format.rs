@@ -6,7 +6,9 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::check::CheckOptions;
 use super::error::{Fault, Field, suggest};
+use super::pages::PagesTable;
 use super::values::{Choice, OneOrMore, Scalar};
 use crate::policy::{Algorithm, Anchor, CalendarUnit, Dialect, Kind, Level, PauseScope, Rule, Scope, Stacking};
 use crate::time::{Rate, Span};
@@ -33,6 +35,7 @@ pub struct ScenarioFile {
     pub keys: IndexMap<String, KeyTable>,
     pub jobs: IndexMap<String, JobTable>,
     pub expect: ExpectTable,
+    pub check: CheckOptions,
 }
 
 /// Bounds such as `"<1%"`, `">=10"` or `"<2s"`. With no sign, a bound means "at most".
@@ -72,6 +75,10 @@ pub struct ApiTable {
     pub catalog: Option<CatalogTable>,
     pub limits: IndexMap<String, LimitTable>,
     pub operations: IndexMap<String, OperationTable>,
+    /// A saved catalog or an OpenAPI document, in JSON or YAML, that adds to `operations`.
+    pub operations_file: Option<String>,
+    /// A prefix such as `/v1` that the mock also accepts before each operation's path.
+    pub base_path: Option<String>,
     pub rules: BTreeMap<Rule, Choice<Level>>,
     /// What the vendor asks under each rule, shown beside a failure.
     pub rule_wording: BTreeMap<Rule, String>,
@@ -145,6 +152,8 @@ pub struct OperationTable {
     pub max_page: Option<u64>,
     /// The mock's success, where it differs from `api.answers.success`.
     pub answer: Option<AnswerTable>,
+    /// A list that the mock serves a page at a time, in place of `answer`'s body.
+    pub pages: Option<PagesTable>,
 }
 
 /// Every part that is given must match.

@@ -3,6 +3,7 @@
 mod answers;
 mod api;
 mod builtin;
+mod check;
 mod error;
 mod expect;
 mod files;
@@ -10,13 +11,17 @@ mod format;
 mod jobs;
 mod keys;
 mod limits;
+mod openapi;
+mod operations_file;
 mod overrides;
+mod pages;
 mod requests;
 mod rows;
 mod sources;
 mod values;
 
 pub use builtin::Builtin;
+pub use check::{CheckOptions, ExtraDrill, host_name};
 pub use error::{Field, ScenarioError};
 pub use files::Attachment;
 
@@ -40,6 +45,7 @@ pub struct Scenario {
     pub requests: Vec<RequestTemplate>,
     /// The most bytes that an answer's body may have.
     pub max_body: u64,
+    pub check: CheckOptions,
     /// Its fields, with presets and overrides merged in.
     pub merged: toml::Table,
     pub attachments: Vec<Attachment>,
@@ -67,17 +73,19 @@ fn read(document: Document, default_name: &str, overrides: &[String]) -> Result<
 }
 
 fn check(sources: &Sources, default_name: &str) -> Result<Scenario, Fault> {
-    let file = ScenarioFile::read(sources.merged.clone())?;
+    let mut file = ScenarioFile::read(sources.merged.clone())?;
     Field::default().require(
         sources.merged.contains_key("api"),
         "there is no [api] table; `quotabench init` lists scenarios to start from",
     )?;
     let mut files = Files::new(sources);
+    operations_file::add_operations(&mut file.api, &mut files)?;
     let policy = api::policy(&file.api, &mut files)?;
     Ok(Scenario {
         name: file.name.clone().unwrap_or_else(|| default_name.to_owned()),
         workload: jobs::workload(&file, &policy)?,
         requests: requests::requests(&file.api, &policy, &mut files)?,
+        check: check::options(&file.check, &policy)?,
         policy,
         max_body: Field::top("max_body").count(file.max_body.unwrap_or(16 << 20), 1 << 30)?,
         merged: sources.merged.clone(),

@@ -53,7 +53,11 @@ impl Client {
                 attempt.idempotency = Idempotency::Key(self.random.random());
             }
         }
-        self.attempts.push(if self.has(Rule::KeySpreading) && waits.len() == 1 { on_spare_key(attempt) } else { attempt });
+        self.attempts.push(if self.has(Rule::KeySpreading) && waits.len() == 1 {
+            on_spare_key(attempt)
+        } else {
+            attempt
+        });
         self.now += 3.0;
     }
 
@@ -120,7 +124,8 @@ fn each_vendors_sample_passes_its_own_preset() {
     for (preset, flaws) in [("partner", &[Rule::Jitter][..]), ("compudime", &[])] {
         let mut policy = crate::scenario::load(preset, &[]).unwrap().policy;
         policy.operations = strict().operations;
-        for (rule, finding) in findings(&policy, flaws, 1).iter().filter(|(_, finding)| finding.level == Level::Require) {
+        for (rule, finding) in findings(&policy, flaws, 1).iter().filter(|(_, finding)| finding.level == Level::Require)
+        {
             assert_eq!(finding.verdict, Verdict::Pass, "{preset} {rule}");
         }
     }
@@ -145,8 +150,8 @@ proptest! {
     /// A pacer holds each retry until its next slot, so that waits can be equal, or shrink.
     #[test]
     fn our_generator_is_not_accused_when_its_retries_are_held(
-        slot in prop::sample::select(vec![0.001, 0.5, 5.0, 30.0]),
-        calls in prop::collection::vec(prop::collection::vec((prop::sample::select(vec![1.0, 1.0, 55.0, 60.0]), 0.0..1.0), 1..6), 1..20),
+        slot in prop::sample::select(vec![0.001f64, 0.5, 5.0, 30.0]),
+        calls in prop::collection::vec(prop::collection::vec((prop::sample::select(vec![1.0f64, 1.0, 55.0, 60.0]), 0.0..1.0f64), 1..6), 1..20),
     ) {
         let (mut now, mut attempts) = (0.0, Vec::new());
         for (id, refusals) in (0..).zip(calls) {

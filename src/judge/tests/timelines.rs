@@ -57,7 +57,9 @@ fn a_wait_that_was_too_short_is_the_servers_fault() {
 
 #[test]
 fn a_senseless_wait_binds_nobody() {
-    for wait in [Wait::Unreadable, Wait::Absent, Wait::Standard(Span::MAX), Wait::Standard(Span::from_secs(1_800_000_000))] {
+    for wait in
+        [Wait::Unreadable, Wait::Absent, Wait::Standard(Span::MAX), Wait::Standard(Span::from_secs(1_800_000_000))]
+    {
         let attempts = [Attempt { wait, ..retried(0.0, 0.0)[0] }, sent(1.0, 1, 2), sent(2.0, 2, 1)];
         assert_eq!([Rule::RetryAfter, Rule::KeyPause].map(|rule| verdict(rule, &attempts)), [Inconclusive; 2]);
     }
@@ -66,8 +68,14 @@ fn a_senseless_wait_binds_nobody() {
 #[test]
 fn a_log_in_whole_seconds_is_judged_only_as_far_as_it_shows() {
     let coarse = Vantage { side: Side::Server, precision: Span::SECOND };
-    for (told, after, right) in [(60.0, 1.0, Fail), (3.0, 2.0, Inconclusive), (3.0, 3.0, Pass), (1.0, 1.0, Inconclusive)] {
-        assert_eq!(judged(&strict(), coarse, &retried(told, after))[&Rule::RetryAfter].verdict, right, "{told} {after}");
+    for (told, after, right) in
+        [(60.0, 1.0, Fail), (3.0, 2.0, Inconclusive), (3.0, 3.0, Pass), (1.0, 1.0, Inconclusive)]
+    {
+        assert_eq!(
+            judged(&strict(), coarse, &retried(told, after))[&Rule::RetryAfter].verdict,
+            right,
+            "{told} {after}"
+        );
     }
     assert_eq!(judged(&strict(), coarse, &streaks(&[&[1.0; 4][..]; 5]))[&Rule::Jitter].verdict, Inconclusive);
 }
@@ -121,7 +129,12 @@ fn timing_noise_is_not_jitter() {
 #[test]
 fn a_write_keeps_its_key_and_its_body() {
     use Idempotency::{Key, Missing, Unknown};
-    let write = |attempt, idempotency, has_payload| Attempt { operation: Some(WRITE), idempotency, has_payload: Some(has_payload), ..attempt };
+    let write = |attempt, idempotency, has_payload| Attempt {
+        operation: Some(WRITE),
+        idempotency,
+        has_payload: Some(has_payload),
+        ..attempt
+    };
     let [first, second] = retried(1.0, 1.0);
     for (before, after, has_payload, right) in [
         (Key(1), Key(1), true, Pass),
@@ -140,7 +153,8 @@ fn a_write_keeps_its_key_and_its_body() {
 
 #[test]
 fn unlisted_requests_that_might_break_a_limit_leave_the_budget_open() {
-    let writes = Limit { kinds: Some(vec![Kind::Write]), ..Limit::new("writes", Quota::rate("2/min".parse().unwrap(), None)) };
+    let writes =
+        Limit { kinds: Some(vec![Kind::Write]), ..Limit::new("writes", Quota::rate("2/min".parse().unwrap(), None)) };
     let policy = Policy { limits: vec![writes], ..strict() };
     let budget = |operations: &[Option<OperationId>]| {
         let attempts: Vec<_> = operations.iter().map(|&operation| Attempt { operation, ..sent(0.0, 1, 1) }).collect();
