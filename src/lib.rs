@@ -1,6 +1,7 @@
 //! Load tests, capacity plans and client compliance checks for rate-limited HTTP APIs.
 
 pub mod attempt;
+pub mod check;
 pub mod cli;
 pub mod client;
 pub mod compare;

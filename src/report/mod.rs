@@ -3,6 +3,7 @@
 //! A summary becomes one [`Document`], which [`render`] turns into terminal text, Markdown or a page with plots.
 
 pub mod chart;
+mod check;
 mod checks;
 pub mod compare;
 pub mod document;
@@ -36,6 +37,9 @@ fn document(summary: &Summary) -> Document {
     // A command with an answer of its own adds a line here, such as
     // `if let Some(plan) = &summary.plan { plan::lead(&mut document, summary, plan); }`,
     // and calls `Document::lead` from its own file.
+    if let Some(check) = &summary.check {
+        check::lead(&mut document, summary, check);
+    }
     document
 }
 

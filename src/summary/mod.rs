@@ -1,6 +1,7 @@
 //! `summary.json`: all that a command found. Every report is drawn from this alone.
 
 mod bounds;
+mod check;
 mod distribution;
 mod fit;
 mod merge;
@@ -11,6 +12,7 @@ mod timeline;
 mod verdict;
 
 pub use bounds::{Checked, ExpectationResult};
+pub use check::{CheckSummary, DrillRun, DrillStep};
 pub use distribution::{Distribution, Histogram, Latencies, new_histogram};
 pub use fit::{FitQuality, FitSummary, FittedLimit, FittedPolicy, Sharing};
 pub use merge::{MergeError, merge};
@@ -118,6 +120,8 @@ pub struct Summary {
     pub warnings: Vec<String>,
     pub assumptions: Vec<String>,
     pub timeline: Timeline,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<CheckSummary>,
     /// The limits that `probe`, or `audit` with no policy, fitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fit: Option<FitSummary>,
@@ -127,10 +131,14 @@ impl Summary {
     pub const MOST_KEYS: usize = 1000;
     pub const OTHER_KEYS: &str = "(other keys)";
 
-    /// The required rules that were broken.
+    /// The required rules that were broken, but for failures that the scenario accepts.
     pub fn broken_rules(&self) -> impl Iterator<Item = Rule> {
         let is_broken = |finding: &Finding| finding.level == Level::Require && finding.verdict == Verdict::Fail;
-        self.verdicts.iter().filter(move |(_, finding)| is_broken(finding)).map(|(&rule, _)| rule)
+        let is_accepted = |rule| self.check.as_ref().is_some_and(|check| check.accepted.contains_key(rule));
+        self.verdicts
+            .iter()
+            .filter(move |&(rule, finding)| is_broken(finding) && !is_accepted(rule))
+            .map(|(&rule, _)| rule)
     }
 
     /// The limit that refused most, if any refused.
@@ -141,13 +149,15 @@ impl Summary {
 
     pub fn conclusion(&self) -> Conclusion {
         let any_bound = |checked| self.expectations.iter().any(|bound| bound.result == checked);
+        let check = self.check.as_ref().map(|check| check.conclusion(&self.verdicts));
         if self.broken_rules().next().is_some()
+            || check == Some(Conclusion::Failed)
             || self.stopped.is_some()
             || any_bound(Checked::Broken)
             || self.jobs.values().any(JobSummary::missed_deadline)
         {
             Conclusion::Failed
-        } else if !self.complete || any_bound(Checked::Unknown) {
+        } else if !self.complete || check == Some(Conclusion::Undecided) || any_bound(Checked::Unknown) {
             Conclusion::Undecided
         } else {
             Conclusion::Held

@@ -1,0 +1,76 @@
+//! The course of one check: two undisturbed runs, then drills until every answer is in. It starts no process itself.
+
+use super::drill::{Drill, Script, pick};
+use super::habits::Habits;
+use super::run::Run;
+use super::verdicts::Bench;
+use super::{retries, schedule};
+use crate::attempt::Names;
+use crate::policy::{Level, Policy, Rule};
+use crate::scenario::CheckOptions;
+
+/// The second undisturbed run only shows which fields vary, and this many requests are enough for that.
+const ENOUGH_REQUESTS: usize = 50;
+
+/// A run to make.
+#[derive(Clone, Debug)]
+pub struct Cue {
+    pub drill: Drill,
+    pub name: String,
+}
+
+pub struct Course<'a> {
+    policy: &'a Policy,
+    options: &'a CheckOptions,
+    is_parallel: bool,
+    names: Names,
+    habits: Habits,
+    runs: Vec<Run>,
+}
+
+impl<'a> Course<'a> {
+    /// `keys` names the keys that attempts refer to.
+    pub fn new(policy: &'a Policy, options: &'a CheckOptions, keys: Vec<String>, is_parallel: bool) -> Self {
+        let names = Names { jobs: Vec::new(), keys };
+        Self { policy, options, is_parallel, names, habits: Habits::default(), runs: Vec::new() }
+    }
+
+    pub fn bench(&self) -> Bench<'_> {
+        Bench { policy: self.policy, names: &self.names, runs: &self.runs }
+    }
+
+    /// The runs to make next, which do not depend on each other. None means that the check is over.
+    pub fn next_round(&self) -> Vec<Cue> {
+        let drills = match &self.runs[..] {
+            [] => vec![Drill::Undisturbed],
+            [first] if first.exchanges.is_empty() => Vec::new(),
+            [first] if first.has_exited() => vec![Drill::Again(ENOUGH_REQUESTS)],
+            [first] => vec![Drill::Again(ENOUGH_REQUESTS.min(first.exchanges.len()))],
+            [_, _] => schedule::first(&self.bench(), self.options, self.is_parallel),
+            _ => schedule::further(&self.bench(), self.options, self.is_parallel),
+        };
+        let cue = |(index, &drill): (usize, &Drill)| {
+            let before = self.runs.iter().map(|run| &run.drill).chain(&drills[..index]);
+            match before.filter(|other| other.name() == drill.name()).count() {
+                0 => Cue { drill, name: drill.name().to_owned() },
+                earlier => Cue { drill, name: format!("{}-{}", drill.name(), earlier + 1) },
+            }
+        };
+        drills.iter().enumerate().map(cue).collect()
+    }
+
+    pub fn script(&self, drill: Drill) -> Script<'_> {
+        let target =
+            self.runs.first().filter(|_| !drill.is_undisturbed()).and_then(|first| pick(drill, &self.habits, first));
+        Script::new(drill, &self.habits, target, self.policy.rules.level(Rule::KeyPause) != Level::Off)
+    }
+
+    pub fn add(&mut self, mut run: Run) {
+        if let [first] = &mut self.runs[..] {
+            self.habits = Habits::learn(first, &run);
+            retries::link(first, &self.habits);
+        }
+        retries::link(&mut run, &self.habits);
+        self.runs.push(run);
+    }
+}
