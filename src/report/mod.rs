@@ -24,15 +24,16 @@ pub use files::{write_file, write_page};
 pub use words::spreadsheet_safe;
 
 use crate::summary::Summary;
-use document::Document;
+use document::{Document, Section};
 
 /// What every command reports, led by the command's own answer.
 fn document(summary: &Summary) -> Document {
     let mut document = overview::top(summary);
     document.sections.extend([checks::section(summary), overview::trouble(summary), tables::in_brief(summary)]);
+    document.sections.push(Section::new("Warnings").list(&summary.warnings));
     document.sections.extend(plots::sections(summary));
     document.sections.extend(tables::sections(summary));
-    document.sections.extend(overview::caveats(summary));
+    document.sections.push(Section::new("Assumptions").page_only().list(&summary.assumptions));
 
     // A command with an answer of its own adds a line here, such as
     // `if let Some(plan) = &summary.plan { plan::lead(&mut document, summary, plan); }`,

@@ -4,7 +4,7 @@ use super::document::{Document, Entry, Figure, Headline, Section, Tone};
 use super::words::{clipped, count, counted, listed, millis, seconds, share};
 use crate::attempt::Fault;
 use crate::summary::{Checked, Command, Conclusion, ExpectationResult, JobSummary, Summary};
-use crate::workload::Measure;
+use crate::workload::{Comparison, Measure};
 
 /// The most characters of a name in a sentence.
 const NAME: usize = 60;
@@ -84,7 +84,13 @@ fn broken_expectation(expected: &ExpectationResult) -> String {
         Measure::Lost => format!("lost calls{job} came to"),
         latency => format!("the {} latency{job} was", latency.name()),
     };
-    format!("{what} {} (expected {}{})", expected.measurement(), expected.comparison.sign(), expected.bound)
+    let side = match expected.comparison {
+        Comparison::Below => "under",
+        Comparison::AtMost => "at most",
+        Comparison::AtLeast => "at least",
+        Comparison::Above => "over",
+    };
+    format!("{what} {} (expected {side} {})", expected.measurement(), expected.bound)
 }
 
 /// How much was refused, and by which limit most.
@@ -133,7 +139,7 @@ fn figures(summary: &Summary) -> Vec<Figure> {
         let note = format!("{} of {}", count(part), counted(whole, noun));
         (whole > 0).then(|| Figure::new(label, share(part, whole), note))
     };
-    let timed = [("Median answer", &latency.service), ("Median call, with waits", &latency.call)];
+    let timed = [("Median answer", &latency.service), ("Median call", &latency.call)];
     let timed = timed.map(|(label, times)| {
         let times = times.as_ref().filter(|times| times.max > 0.0)?;
         Some(Figure::new(label, millis(times.p50), format!("99% within {}", millis(times.p99))))
@@ -186,11 +192,4 @@ fn why_unsent(summary: &Summary, name: &str, job: &JobSummary) -> String {
         ),
         (None, None) => "they were still queued, behind attempts that got no answer, when the run ended".to_owned(),
     }
-}
-
-pub fn caveats(summary: &Summary) -> [Section; 2] {
-    [
-        Section::new("Warnings").list(&summary.warnings),
-        Section::new("Assumptions").page_only().list(&summary.assumptions),
-    ]
 }

@@ -11,7 +11,7 @@ use crate::summary::{Distribution, LimitSeries, LimitSummary, Summary};
 /// More limits than this are only in the table.
 const MOST_LIMITS: usize = 12;
 
-pub fn sections(summary: &Summary) -> [Section; 4] {
+pub fn sections(summary: &Summary) -> [Section; 3] {
     let mut limits: Vec<_> = (summary.limits.iter())
         .filter_map(|(name, limit)| Some((name, limit, summary.timeline.limits.get(name)?)))
         .filter(|(_, limit, _)| limit.peak_use > 0 || limit.refused > 0)
@@ -29,8 +29,7 @@ pub fn sections(summary: &Summary) -> [Section; 4] {
         ),
     };
     [
-        Section::new("Over time").chart(traffic(summary)),
-        Section::new("Work left").chart(work_left(summary)),
+        Section::new("Over time").chart(traffic(summary)).chart(work_left(summary)),
         charts.fold(Section::new("Use of each limit").page_only().paragraph(reading), Section::chart),
         Section::new("Latency").page_only().chart(latency(summary)).table(tables::latencies(summary)),
     ]
