@@ -1,6 +1,7 @@
 //! Load tests, capacity plans and client compliance checks for rate-limited HTTP APIs.
 
 pub mod attempt;
+pub mod audit;
 pub mod check;
 pub mod cli;
 pub mod client;
@@ -9,6 +10,7 @@ pub mod fit;
 pub mod headers;
 pub mod judge;
 pub mod limiter;
+pub mod logs;
 pub mod policy;
 pub mod provider;
 pub mod report;

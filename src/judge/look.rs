@@ -51,6 +51,15 @@ impl Look {
         Self { route, whole: whole.finish(), is_distinctive, connection: None }
     }
 
+    /// The look of a logged request, to keep in a file. A log knows no connections.
+    pub const fn to_parts(self) -> ([u64; 2], bool) {
+        ([self.route, self.whole], self.is_distinctive)
+    }
+
+    pub const fn from_parts([route, whole]: [u64; 2], is_distinctive: bool) -> Self {
+        Self { route, whole, is_distinctive, connection: None }
+    }
+
     /// The same, on a known connection: what follows a refusal there was not already under way.
     pub const fn on_connection(self, connection: u64) -> Self {
         Self { connection: Some(connection), ..self }

@@ -6,6 +6,7 @@
 mod budgets;
 mod claim;
 mod fixed_window;
+mod hindsight;
 mod meter;
 mod replay;
 mod sliding_counter;
@@ -13,6 +14,7 @@ mod sliding_log;
 mod token_bucket;
 
 pub use claim::{BudgetKey, Claims, Request};
+pub use hindsight::{Cause, Confidence, Hindsight, Reading};
 pub use meter::Meter;
 pub use replay::{Explanation, Replay};
 pub use sliding_counter::Counts;

@@ -2,6 +2,7 @@
 //!
 //! A summary becomes one [`Document`], which [`render`] turns into terminal text, Markdown or a page with plots.
 
+mod audit;
 pub mod chart;
 mod check;
 mod checks;
@@ -35,6 +36,9 @@ fn document(summary: &Summary) -> Document {
     document.sections.extend(tables::sections(summary));
     document.sections.push(Section::new("Assumptions").page_only().list(&summary.assumptions));
 
+    if let Some(audit) = &summary.audit {
+        audit::lead(&mut document, summary, audit);
+    }
     // A command with an answer of its own adds a line here, such as
     // `if let Some(plan) = &summary.plan { plan::lead(&mut document, summary, plan); }`,
     // and calls `Document::lead` from its own file.

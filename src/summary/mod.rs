@@ -1,5 +1,6 @@
 //! `summary.json`: all that a command found. Every report is drawn from this alone.
 
+mod audit;
 mod bounds;
 mod check;
 mod distribution;
@@ -11,6 +12,7 @@ mod tally;
 mod timeline;
 mod verdict;
 
+pub use audit::{AuditSummary, Diagnosis, LimitBlame, LogFile, ServerFault, UnreadableLine};
 pub use bounds::{Checked, ExpectationResult};
 pub use check::{CheckSummary, DrillRun, DrillStep};
 pub use distribution::{Distribution, Histogram, Latencies, new_histogram};
@@ -120,6 +122,9 @@ pub struct Summary {
     pub warnings: Vec<String>,
     pub assumptions: Vec<String>,
     pub timeline: Timeline,
+    /// Only from `audit`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<AuditSummary>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<CheckSummary>,
     /// The limits that `probe`, or `audit` with no policy, fitted.

@@ -1,0 +1,239 @@
+//! Reads traffic logs as people have them into rows, in the order that they were sent.
+//!
+//! Each format's reader sorts a line into a [`record::Record`], and one [`intake::Intake`] makes sense of all of them.
+//! No key, query or body outlives its row, and no message quotes a line.
+
+mod access;
+mod answer;
+mod clock;
+mod columns;
+mod format;
+mod har;
+mod intake;
+mod json;
+mod labels;
+mod layout;
+mod number;
+mod options;
+mod packing;
+mod paths;
+mod record;
+mod source;
+mod spool;
+mod table;
+#[cfg(test)]
+mod tests;
+mod timing;
+
+pub use labels::DeclaredKey;
+pub use options::{Edge, Options};
+
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use indexmap::IndexSet;
+
+use crate::attempt::{JobId, Names, Side, Vantage};
+use crate::audit::{Route, Row};
+use crate::policy::Policy;
+use crate::summary::LogFile;
+use crate::time::Span;
+use format::Format;
+use intake::Intake;
+
+const MOST_FILES: usize = 10_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("{0}")]
+    Input(String),
+    #[error("cannot sort the log in a temporary file; TMPDIR says where it goes")]
+    Disk(#[source] io::Error),
+}
+
+/// Why a record gives no row.
+#[derive(Debug)]
+enum Trouble {
+    /// The line is counted, and reading goes on.
+    Line(&'static str),
+    /// Going on would mean guessing.
+    Log(String),
+}
+
+/// Why a file was not read to its end.
+#[derive(Debug)]
+enum Stop {
+    /// What came before the damage stands.
+    Damaged(String),
+    Unusable(String),
+    Disk(io::Error),
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+/// What the files read so far have come to.
+struct Collected {
+    spool: spool::Spool,
+    labels: labels::Labels,
+    paths: paths::Paths,
+    files: Vec<LogFile>,
+}
+
+/// Takes one file after another.
+pub struct Reader<'a> {
+    options: &'a Options,
+    policy: &'a Policy,
+    collected: Collected,
+    vantage: Vantage,
+    /// For each `--column`, whether some file has had it.
+    met: Vec<bool>,
+    /// For each file, whether its times were taken for starts with nothing to say so.
+    assumed_start: Vec<bool>,
+    assumptions: IndexSet<String>,
+    warnings: IndexSet<String>,
+}
+
+/// All the requests of some log files.
+pub struct Log {
+    pub names: Names,
+    pub routes: Vec<Route>,
+    pub vantage: Vantage,
+    pub files: Vec<LogFile>,
+    pub assumptions: Vec<String>,
+    pub warnings: Vec<String>,
+    assumed_start: Vec<bool>,
+    spool: spool::Spool,
+    jobs: Vec<JobId>,
+}
+
+/// Reads the files, where `-` is standard input.
+pub fn read(paths: &[PathBuf], options: &Options, policy: &Policy, keys: &[DeclaredKey]) -> Result<Log, LogError> {
+    if paths.len() > MOST_FILES {
+        return Err(LogError::Input(format!("at most {MOST_FILES} logs can be read at once")));
+    }
+    let (mut reader, mut seen) = (Reader::new(options, policy, keys), IndexSet::new());
+    for path in paths {
+        let name = if path.as_os_str() == "-" { "standard input".into() } else { path.to_string_lossy() };
+        if !seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
+            return Err(LogError::Input(format!("{name} is given twice, which would double its traffic")));
+        }
+        reader
+            .add(&name, source::open(path).map_err(|error| LogError::Input(format!("cannot read {name}: {error}")))?)?;
+    }
+    reader.finish()
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(options: &'a Options, policy: &'a Policy, keys: &[DeclaredKey]) -> Self {
+        let (labels, paths) = (labels::Labels::new(keys), paths::Paths::new(policy, options.base_path.as_deref()));
+        Self {
+            options,
+            policy,
+            collected: Collected { spool: spool::Spool::new(), labels, paths, files: Vec::new() },
+            vantage: Vantage::CLIENT,
+            met: vec![false; options.columns.len()],
+            assumed_start: Vec::new(),
+            assumptions: IndexSet::new(),
+            warnings: IndexSet::new(),
+        }
+    }
+
+    pub fn add(&mut self, name: &str, bytes: impl Read) -> Result<(), LogError> {
+        let unusable = |why: &str| LogError::Input(format!("cannot read {name}: {why}"));
+        let (head, text) =
+            source::decode(bytes, self.options.encoding).map_err(|error| unusable(&error.to_string()))?;
+        let format = Format::of(&head, self.options, &self.policy.wire).map_err(|why| unusable(&why))?;
+        let mut intake = Intake::new(name, &format, self.options, self.policy, &mut self.collected);
+        let read = match &format {
+            Format::Table(header) => table::read(text, header, &mut intake),
+            Format::JsonLines(_) => json::read_lines(text, &mut intake),
+            Format::Json => json::read_document(text, head.trim_start().starts_with('['), &mut intake),
+            Format::Har => har::read(text, &mut intake),
+            Format::Access => access::read(text, self.options.log_format.as_ref(), &mut intake),
+        };
+        match read {
+            Ok(()) => {}
+            Err(Stop::Damaged(why)) if intake.file.requests > 0 => intake.file.damage = Some(why),
+            Err(Stop::Damaged(why) | Stop::Unusable(why)) => return Err(unusable(&why)),
+            Err(Stop::Disk(error)) => return Err(LogError::Disk(error)),
+        }
+        if let Some(why) = intake.fault() {
+            return Err(unusable(&why));
+        }
+        if intake.file.requests > 0 {
+            self.vantage.precision = self.vantage.precision.max(intake.timing.clock.precision());
+        }
+        if matches!(format, Format::Access) || (intake.timing.saw_end && intake.has_addresses()) {
+            self.vantage.side = Side::Server;
+        }
+        self.met.iter_mut().zip(intake.columns.met()).for_each(|(met, here)| *met |= here);
+        self.assumed_start.push(intake.timing.assumed_start);
+        self.assumptions.extend(intake.assumptions());
+        self.warnings.extend(intake.answers.blindness().map(str::to_owned));
+        let file = intake.file;
+        self.collected.files.push(file);
+        self.collected.spool.end_log().map_err(LogError::Disk)
+    }
+
+    pub fn finish(self) -> Result<Log, LogError> {
+        let Collected { spool, labels, paths, files } = self.collected;
+        if files.iter().all(|file| file.requests == 0) {
+            return Err(LogError::Input("the log holds no request".to_owned()));
+        }
+        if let Some((mapping, _)) = self.options.columns.iter().zip(self.met).find(|(_, met)| !met) {
+            return Err(LogError::Input(format!("--column: the log has nothing named {:?}", mapping.name)));
+        }
+        let (names, jobs) = labels.finish();
+        let found = Some(self.vantage.precision).filter(|&precision| precision > Span::from_micros(1));
+        Ok(Log {
+            names,
+            routes: paths.finish(),
+            vantage: Vantage { precision: self.options.precision.or(found).unwrap_or_default(), ..self.vantage },
+            files,
+            assumptions: self.assumptions.into_iter().collect(),
+            warnings: self.warnings.into_iter().collect(),
+            assumed_start: self.assumed_start,
+            spool,
+            jobs,
+        })
+    }
+}
+
+impl Log {
+    /// Gives each row in the order that they were sent, until `visit` breaks off. It can be called again.
+    pub fn scan(&mut self, mut visit: impl FnMut(Row) -> ControlFlow<()>) -> Result<(), LogError> {
+        let scanned = self.spool.scan(|mut row| {
+            row.attempt.job = self.jobs[row.attempt.job.index()];
+            visit(row)
+        });
+        scanned.map_err(LogError::Disk)
+    }
+
+    /// Whether some times were taken for their requests' starts, though they could be their ends.
+    pub fn is_edge_assumed(&self) -> bool {
+        self.assumed_start.contains(&true)
+    }
+
+    /// Takes those times for `edge`, having taken them for the other one so far.
+    pub fn restamp(&mut self, edge: Edge) -> Result<(), LogError> {
+        let (mut spool, mut pushed) = (spool::Spool::new(), Ok(()));
+        let scanned = self.spool.scan(|mut row| {
+            let (attempt, is_assumed) = (&mut row.attempt, self.assumed_start[usize::from(row.file)]);
+            let shift = if is_assumed { attempt.latency() } else { Span::ZERO };
+            (attempt.sent, attempt.answered) = match edge {
+                Edge::Start => (attempt.sent + shift, attempt.answered + shift),
+                Edge::End => (attempt.sent - shift, attempt.answered - shift),
+            };
+            pushed = spool.push(&row);
+            if pushed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        scanned.and(pushed).and_then(|()| spool.end_log()).map_err(LogError::Disk)?;
+        self.spool = spool;
+        Ok(())
+    }
+}

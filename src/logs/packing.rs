@@ -1,0 +1,86 @@
+//! A row as bytes of one length, for the temporary file that it is sorted in.
+
+use bytes::{Buf, BufMut};
+
+use crate::attempt::{Attempt, CallRef, Caller, Fault, Idempotency, JobId, KeyId, Outcome, Wait};
+use crate::audit::{Link, Row};
+use crate::judge::Look;
+use crate::policy::OperationId;
+use crate::time::{Span, Time};
+
+pub const SIZE: usize = 88;
+pub type Packed = [u8; SIZE];
+
+const ANSWERS: [Outcome; 4] = [Outcome::Success, Outcome::Refused, Outcome::Exhausted, Outcome::Failed];
+
+pub fn sent(packed: &Packed) -> Time {
+    Time::from_nanos(packed.as_slice().get_u64_le())
+}
+
+pub fn pack(row: &Row) -> Packed {
+    let Attempt { sent, answered, caller, .. } = row.attempt;
+    let (wait_kind, wait) = match row.attempt.wait {
+        Wait::Absent => (0, Span::ZERO),
+        Wait::Standard(span) => (1, span),
+        Wait::Nonstandard(span) => (2, span),
+        Wait::Implied(span) => (3, span),
+        Wait::Unreadable => (4, Span::ZERO),
+    };
+    let (idempotency_kind, idempotency) = match row.attempt.idempotency {
+        Idempotency::Unknown => (0, 0),
+        Idempotency::Missing => (1, 0),
+        Idempotency::Key(value) => (2, value),
+    };
+    let (link_kind, ([first, second], flag)) = match row.link {
+        Link::Stated(call) => (0, ([call.id, call.attempt.into()], call.certain)),
+        Link::Looks(look) => (2, look.to_parts()),
+    };
+    let outcome = match row.attempt.outcome {
+        Outcome::Error(fault) => ANSWERS.len() + fault as usize,
+        answer => ANSWERS.iter().position(|&one| one == answer).unwrap_or_default(),
+    };
+    let payload = row.attempt.has_payload.map_or(0, |has| 1 + u8::from(has));
+    let operation = row.attempt.operation.map_or(u16::MAX, |id| id.index() as u16);
+
+    let mut packed = [0; SIZE];
+    let mut out = packed.as_mut_slice();
+    for word in [sent.nanos(), answered.nanos(), wait.nanos(), idempotency, first, second, row.line] {
+        out.put_u64_le(word);
+    }
+    for word in [caller.key.0, caller.group, caller.store, caller.address] {
+        out.put_u32_le(word);
+    }
+    for word in [row.attempt.job.0, operation, row.attempt.status.unwrap_or(0), row.route, row.file] {
+        out.put_u16_le(word);
+    }
+    out.put_slice(&[wait_kind, idempotency_kind, link_kind + u8::from(flag), outcome as u8, payload]);
+    packed
+}
+
+pub fn unpack(packed: &Packed) -> Row {
+    let mut input = packed.as_slice();
+    let [sent, answered, wait, idempotency, first, second, line] = [(); 7].map(|()| input.get_u64_le());
+    let [key, group, store, address] = [(); 4].map(|()| input.get_u32_le());
+    let [job, operation, status, route, file] = [(); 5].map(|()| input.get_u16_le());
+    let [wait_kind, idempotency_kind, link_kind, outcome, payload] = [(); 5].map(|()| usize::from(input.get_u8()));
+
+    let wait = Span::from_nanos(wait);
+    let outcome = ANSWERS.get(outcome).copied().unwrap_or_else(|| Outcome::Error(Fault::ALL[outcome - ANSWERS.len()]));
+    let attempt = Attempt {
+        answered: Time::from_nanos(answered),
+        job: JobId(job),
+        operation: (operation != u16::MAX).then(|| OperationId::new(operation.into())),
+        status: (status != 0).then_some(status),
+        wait: [Wait::Absent, Wait::Standard(wait), Wait::Nonstandard(wait), Wait::Implied(wait), Wait::Unreadable]
+            [wait_kind],
+        idempotency: [Idempotency::Unknown, Idempotency::Missing, Idempotency::Key(idempotency)][idempotency_kind],
+        has_payload: [None, Some(false), Some(true)][payload],
+        ..Attempt::new(Time::from_nanos(sent), Caller { key: KeyId(key), group, store, address }, outcome)
+    };
+    let flag = link_kind % 2 == 1;
+    let link = match link_kind / 2 {
+        0 => Link::Stated(CallRef { id: first, attempt: second as u32, certain: flag }),
+        _ => Link::Looks(Look::from_parts([first, second], flag)),
+    };
+    Row { attempt, link, route, file, line }
+}

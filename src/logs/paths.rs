@@ -1,0 +1,143 @@
+//! Which operation a logged request belongs to, or else a harmless name for its path.
+
+use foldhash::HashMap;
+use indexmap::IndexSet;
+
+use super::labels::digest;
+use crate::audit::Route;
+use crate::policy::{OperationId, Policy, Routes};
+use crate::report::words::{clipped, printable};
+
+/// Past this many, unlisted paths share one name.
+const MOST_ROUTES: usize = 500;
+const MOST_REMEMBERED: usize = 20_000;
+
+pub struct Paths {
+    routes: Routes,
+    by_name: HashMap<String, OperationId>,
+    base: String,
+    unlisted: IndexSet<Route>,
+    remembered: HashMap<u64, (Option<OperationId>, u16)>,
+}
+
+/// The method, if `text` is a whole request line, and the path with its query.
+pub fn split_request(text: &str) -> (Option<&str>, &str) {
+    let is_method = |word: &str| word.len() <= 8 && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    let (method, target) = match memchr::memchr(b' ', text.as_bytes()).map(|space| text.split_at(space)) {
+        Some((word, rest)) if is_method(word) => (Some(word), rest.split_whitespace().next().unwrap_or_default()),
+        _ => (None, text),
+    };
+    if target.starts_with('/') {
+        return (method, target);
+    }
+    // The origin goes, and with it any password.
+    let after_origin = target.split_once("://").map(|(_, rest)| rest.find(['/', '?']).map_or("/", |end| &rest[end..]));
+    (method, after_origin.unwrap_or(target))
+}
+
+/// The API key in a query, if it has one.
+pub fn key_in_query(query: &str) -> Option<&str> {
+    const NAMES: [&str; 6] = ["api_key", "apikey", "api-key", "api_token", "access_token", "subscription-key"];
+    let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+    let mut keys = pairs.filter(|(name, _)| NAMES.iter().any(|one| one.eq_ignore_ascii_case(name)));
+    keys.next().map(|(_, value)| value).filter(|value| !value.is_empty())
+}
+
+impl Paths {
+    /// `base` is what the log has before each operation's own path.
+    pub fn new(policy: &Policy, base: Option<&str>) -> Self {
+        let base = base.map(|base| format!("/{}", base.trim_matches('/'))).unwrap_or_default();
+        let by_name = policy.operation_ids().map(|id| (policy.operation(id).name.clone(), id)).collect();
+        Self {
+            routes: Routes::new(&policy.operations),
+            by_name,
+            base,
+            unlisted: IndexSet::new(),
+            remembered: HashMap::default(),
+        }
+    }
+
+    /// The operation, or else the number of its [`Route`]. `path` has no query.
+    pub fn find(&mut self, method: &str, path: &str, secret: Option<&str>) -> (Option<OperationId>, u16) {
+        let known_as = digest((method, path));
+        if let Some(&found) = self.remembered.get(&known_as) {
+            return found;
+        }
+        let path = path.strip_prefix(&self.base).filter(|rest| rest.starts_with('/')).unwrap_or(path);
+        let rooted = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
+        let operation = self.routes.find(Some(method).filter(|method| !method.is_empty()), &rooted);
+        let found = (operation, if operation.is_some() { 0 } else { self.unlisted(method, &rooted, secret) });
+        if self.remembered.len() >= MOST_REMEMBERED {
+            self.remembered.clear();
+        }
+        self.remembered.insert(known_as, found);
+        found
+    }
+
+    /// For our own attempts, which name the operation.
+    pub fn named(&mut self, name: &str) -> (Option<OperationId>, u16) {
+        self.by_name.get(name).copied().map_or_else(|| self.find("", name, None), |id| (Some(id), 0))
+    }
+
+    fn unlisted(&mut self, method: &str, path: &str, secret: Option<&str>) -> u16 {
+        let holds_key = |segment: &str| {
+            secret.is_some_and(|secret| segment == secret || (secret.len() >= 6 && segment.contains(secret)))
+        };
+        let segments = path
+            .split('/')
+            .take(12)
+            .map(|segment| if is_word(segment) && !holds_key(segment) { segment } else { "{id}" });
+        let is_method = method.len() <= 8 && method.bytes().all(|byte| byte.is_ascii_alphabetic());
+        let mut route = Route {
+            method: if is_method { method.to_ascii_uppercase() } else { String::new() },
+            path: clipped(&printable(&segments.collect::<Vec<_>>().join("/")), 120),
+        };
+        if self.unlisted.len() >= MOST_ROUTES && !self.unlisted.contains(&route) {
+            route = Route { method: String::new(), path: "/{other}".to_owned() };
+        }
+        self.unlisted.insert_full(route).0 as u16
+    }
+
+    pub fn finish(self) -> Vec<Route> {
+        self.unlisted.into_iter().collect()
+    }
+}
+
+/// Whether a segment reads as part of a route, and not as an identifier or a token: `contacts.list`, `v2`, `2027-01`.
+fn is_word(segment: &str) -> bool {
+    let is_plain = |part: &str| {
+        let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
+        let capitals = letters.chars().filter(|c| c.is_uppercase()).count();
+        letters.chars().all(char::is_alphabetic)
+            && (part.is_empty() || !letters.is_empty())
+            && part.len() - letters.len() <= 2
+            && letters.len() <= if capitals == 0 { 15 } else { 28 }
+            && capitals * 4 <= letters.len() + 3
+    };
+    let is_dated_version = segment.len() == 7 && segment.starts_with("20") && segment.as_bytes()[4] == b'-';
+    is_dated_version || (segment.len() <= 40 && segment.split(['.', '-', '_', ':']).all(is_plain))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_line_or_a_url_gives_its_path() {
+        assert_eq!(split_request("GET /a?b=c HTTP/1.1"), (Some("GET"), "/a?b=c"));
+        assert_eq!(split_request("https://user:word@api.example.test:8443/a?b"), (None, "/a?b"));
+        assert_eq!(split_request("https://user:word@api.example.test"), (None, "/"));
+    }
+
+    #[test]
+    fn identifiers_and_tokens_leave_a_path() {
+        let mut paths = Paths::new(&Policy::default(), None);
+        for path in
+            ["/v1/orders/123/getLineItems", "/hook/XkQpRzTwVb", "/bot12:AAf3c9/me", "/u/my-secret/x", "/a;sid=abc"]
+        {
+            paths.find("get", path, Some("my-secret"));
+        }
+        let names: Vec<_> = paths.finish().into_iter().map(|route| route.path).collect();
+        assert_eq!(names, ["/v1/orders/{id}/getLineItems", "/hook/{id}", "/{id}/me", "/u/{id}/x", "/{id}"]);
+    }
+}

@@ -1,0 +1,71 @@
+//! One row of any format, as text sorted into fields.
+
+use std::ops::Range;
+
+use super::columns::{Column, Field};
+use crate::time::Span;
+
+/// Refilled for each row, so that reading allocates nothing.
+#[derive(Debug, Default)]
+pub struct Record {
+    text: String,
+    cells: [Option<(Column, Range<usize>)>; Field::COUNT],
+    /// Each with its place in `Columns::headers`.
+    headers: Vec<(usize, Range<usize>)>,
+    /// How long after its recorded start the request left.
+    pub setup: Span,
+}
+
+impl Record {
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.cells.fill(None);
+        self.headers.clear();
+        self.setup = Span::ZERO;
+    }
+
+    /// Keeps the value, unless the field has one from a better column.
+    pub fn set(&mut self, mut column: Column, value: &str) {
+        let value = value.trim_matches(|c: char| c.is_whitespace() || c == '\0');
+        let value = if is_blank(value) { "" } else { value };
+        // nginx's `request_time` is a latency, but other programs give that name to a date.
+        if column.field == Field::Latency && column.rank > 0 && value.contains(':') {
+            column = Column { rank: u16::MAX, ..Column::of(Field::Time) };
+        }
+        let place = self.text.len()..self.text.len() + value.len();
+        let cell = &mut self.cells[column.field as usize];
+        if column.field == Field::Header {
+            self.headers.push((column.rank.into(), place));
+        } else if cell.as_ref().is_none_or(|(own, kept)| (place.is_empty(), column.rank) < (kept.is_empty(), own.rank))
+        {
+            *cell = Some((column, place));
+        } else {
+            return;
+        }
+        self.text.push_str(value);
+    }
+
+    /// Whether the row has this field at all, even with nothing in it.
+    pub const fn has(&self, field: Field) -> bool {
+        self.cells[field as usize].is_some()
+    }
+
+    /// The field's value, if it is not blank, and the column that it came from.
+    pub fn cell(&self, field: Field) -> Option<(&str, Column)> {
+        let (column, place) = self.cells[field as usize].as_ref().filter(|(_, place)| !place.is_empty())?;
+        Some((&self.text[place.clone()], *column))
+    }
+
+    pub fn get(&self, field: Field) -> Option<&str> {
+        self.cell(field).map(|(text, _)| text)
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = (usize, &str)> {
+        let filled = self.headers.iter().filter(|(_, place)| !place.is_empty());
+        filled.map(|(header, place)| (*header, &self.text[place.clone()]))
+    }
+}
+
+fn is_blank(value: &str) -> bool {
+    value.len() <= 4 && ["-", "null", "none", "n/a", "#n/a"].iter().any(|blank| blank.eq_ignore_ascii_case(value))
+}
