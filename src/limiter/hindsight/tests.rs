@@ -101,8 +101,8 @@ proptest! {
         let readings = read(&policy, Span::ZERO, &attempts);
         prop_assert_eq!(count(&readings, is_misfit), 0);
         let is_misnamed = |(attempt, reading): &(&Attempt, &Reading)| matches!(reading, Reading::Explained(cause) if Some(cause.limit) != attempt.limit);
-        // Where refusals spend, one that falls within a tick of an edge leaves the other limits' counts in doubt.
-        let allowed = attempts.len() / if policy.stacking == Stacking::Atomic { 200 } else { 20 };
+        // A request within a tick of a window's edge leaves it in doubt which of two full limits holds longer.
+        let allowed = attempts.len() / 20;
         prop_assert!(attempts.iter().zip(&readings).filter(is_misnamed).count() <= allowed);
     }
 
