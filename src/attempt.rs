@@ -317,6 +317,9 @@ pub struct Names {
 }
 
 impl Names {
+    /// What stands before the number of a key that the scenario does not declare.
+    pub const UNDECLARED: &str = "key#";
+
     pub fn job(&self, job: JobId) -> &str {
         self.jobs.get(job.index()).map_or("traffic", String::as_str)
     }
@@ -325,7 +328,7 @@ impl Names {
     pub fn key(&self, key: KeyId) -> Cow<'_, str> {
         match self.keys.get(key.index()) {
             Some(name) => Cow::Borrowed(name),
-            None => Cow::Owned(format!("key#{}", key.index() - self.keys.len() + 1)),
+            None => Cow::Owned(format!("{}{}", Self::UNDECLARED, key.index() - self.keys.len() + 1)),
         }
     }
 }

@@ -1,6 +1,12 @@
 //! The command line: a short file for each command.
 
 mod exit;
+mod init;
+mod mock;
+mod output;
+mod run;
+mod signals;
+mod watch;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -19,16 +25,25 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+    Mock(mock::Args),
+    Init(init::Args),
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  quotabench completions bash > ~/.local/share/bash-completion/completions/quotabench"
     )]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    allow_many_connections();
     let ended = match Cli::parse().command {
+        Command::Run(args) => run::run(args),
+        Command::Mock(args) => mock::run(args),
+        Command::Init(args) => init::run(args),
         Command::Completions { shell } => completions(shell),
     };
     ended
@@ -45,4 +60,13 @@ fn completions(shell: clap_complete::Shell) -> Result<Exit, Failure> {
     clap_complete::generate(shell, &mut Cli::command(), "quotabench", &mut script);
     std::io::stdout().write_all(&script).map_err(Failure::undecided)?;
     Ok(Exit::Held)
+}
+
+/// A shell's usual limit of 256 or 1,024 open files is less than a load test's connections.
+fn allow_many_connections() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(200_000);
+    // If this is refused, running out is still reported as a local error.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|current| current.max(wanted)), maximum });
 }

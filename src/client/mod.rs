@@ -193,7 +193,7 @@ impl Client {
             if now >= self.cut_off && !self.streams_are_over {
                 self.end_streams(now);
             }
-            if let Some(dispatch) = (0..self.jobs.len()).find_map(|job| self.dispatch(job, now)) {
+            if let Some(dispatch) = self.ready(now) {
                 return Some(dispatch);
             }
             let Wake { at, job, reason } = self.agenda.due(now)?;
@@ -205,6 +205,11 @@ impl Client {
                 Reason::Pace => {}
             }
         }
+    }
+
+    /// Like [`Client::poll`], but only for what an answer has let go; what time has made due is left waiting.
+    pub fn ready(&mut self, now: Time) -> Option<Dispatch> {
+        (0..self.jobs.len()).find_map(|job| self.dispatch(job, now))
     }
 
     /// Takes the outcome of a dispatched attempt. Poll again afterwards.

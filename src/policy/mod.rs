@@ -1,6 +1,7 @@
 //! An API's validated rules: its limits, its operations, its answers and the conduct that it asks for.
 
 mod answers;
+mod catalog;
 mod conduct;
 mod limit;
 mod operation;
@@ -8,11 +9,12 @@ mod pages;
 mod wire;
 
 pub use answers::{AnswerValue, Answers, Canned, Faults};
+pub use catalog::Catalog;
 pub use conduct::{Backoff, Level, PauseScope, Rule, Rules};
 pub use limit::{Algorithm, Anchor, CalendarUnit, Cost, Limit, LimitId, Quota, Scope, Stacking};
 pub use operation::{Kind, Operation, OperationId, Routes};
 pub use pages::{Page, PageParameters, PageValue, Pages};
-pub use wire::{Auth, Catalog, Dialect, Signature, Wire};
+pub use wire::{Auth, Dialect, Signature, Wire};
 
 use crate::time::Span;
 

@@ -4,6 +4,7 @@ use http::{HeaderMap, HeaderName, header};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Catalog;
 use crate::attempt::Outcome;
 use crate::time::Span;
 
@@ -65,18 +66,6 @@ impl Signature {
             && self.header.as_ref().is_none_or(has_header)
             && (self.body.as_ref()).is_none_or(|text| memchr::memmem::find(body, text.as_bytes()).is_some())
     }
-}
-
-/// Where the API lists its operations and their kinds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Catalog {
-    /// Fetched with GET.
-    pub path: String,
-    /// The dotted path of the list in the answer. A bare array is taken too.
-    pub list: String,
-    /// The dotted paths of an entry's name and kind.
-    pub name: String,
-    pub kind: String,
 }
 
 /// The API's conventions on the wire.

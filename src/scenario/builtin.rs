@@ -27,6 +27,11 @@ impl Builtin {
         Self::ALL.iter().copied().find(|builtin| builtin.name.eq_ignore_ascii_case(name))
     }
 
+    /// The end of a message about a name that is not built in.
+    pub fn nearest(name: &str) -> String {
+        super::error::suggest(name, Self::ALL.iter().map(|builtin| builtin.name))
+    }
+
     /// The comment on its first line.
     pub fn description(self) -> &'static str {
         self.text.lines().next().unwrap_or_default().trim_start_matches("# ")

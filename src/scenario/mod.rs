@@ -24,11 +24,12 @@ pub use builtin::Builtin;
 pub use check::{CheckOptions, ExtraDrill, host_name};
 pub use error::{Field, ScenarioError};
 pub use files::Attachment;
+pub use sources::read_text;
 
 use std::path::Path;
 
-use crate::policy::Policy;
-use crate::workload::{RequestTemplate, Workload};
+use crate::policy::{Kind, OperationId, Policy};
+use crate::workload::{Job, RequestTemplate, RequestValue, Rows, Workload};
 use error::Fault;
 use files::Files;
 use format::ScenarioFile;
@@ -43,6 +44,8 @@ pub struct Scenario {
     pub workload: Workload,
     /// One for each of the policy's operations.
     pub requests: Vec<RequestTemplate>,
+    /// For an API that has a catalog.
+    pub catalog_request: Option<RequestTemplate>,
     /// The most bytes that an answer's body may have.
     pub max_body: u64,
     pub check: CheckOptions,
@@ -86,6 +89,7 @@ fn check(sources: &Sources, default_name: &str) -> Result<Scenario, Fault> {
         workload: jobs::workload(&file, &policy)?,
         requests: requests::requests(&file.api, &policy, &mut files)?,
         check: check::options(&file.check, &policy)?,
+        catalog_request: requests::catalog_request(&file.api, &policy, &mut files)?,
         policy,
         max_body: Field::top("max_body").count(file.max_body.unwrap_or(16 << 20), 1 << 30)?,
         merged: sources.merged.clone(),
@@ -94,6 +98,26 @@ fn check(sources: &Sources, default_name: &str) -> Result<Scenario, Fault> {
 }
 
 impl Scenario {
+    /// The operations that some job calls.
+    pub fn operations_in_use(&self) -> std::collections::BTreeSet<OperationId> {
+        self.workload.jobs.iter().flat_map(Job::operations).collect()
+    }
+
+    /// The rows of a delete that takes its ids from a file.
+    pub fn ids_to_delete(&self, operation: OperationId) -> Option<&Rows> {
+        let rows = &self.requests[operation.index()].rows;
+        (self.policy.operation(operation).kind == Kind::Delete && !rows.is_empty()).then_some(rows)
+    }
+
+    /// The environment variables that the jobs' requests name.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        let requests = self.operations_in_use().into_iter().map(|operation| &self.requests[operation.index()]);
+        requests.chain(&self.catalog_request).flat_map(RequestTemplate::values).filter_map(|value| match value {
+            RequestValue::Env(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
     /// Equal for scenarios with the same fields and files, however they are laid out.
     pub fn fingerprint(&self) -> String {
         let mut sum = flate2::Crc::new();

@@ -30,6 +30,22 @@ pub fn requests(api: &ApiTable, policy: &Policy, files: &mut Files<'_>) -> Resul
     policy.operations.iter().map(request).collect()
 }
 
+/// It carries the headers that every request does.
+pub fn catalog_request(
+    api: &ApiTable,
+    policy: &Policy,
+    files: &mut Files<'_>,
+) -> Result<Option<RequestTemplate>, Fault> {
+    let operation = policy
+        .wire
+        .catalog
+        .as_ref()
+        .map(|catalog| Operation { path: catalog.path.clone(), ..Operation::new("catalog", Kind::Read) });
+    operation
+        .map(|operation| request(api, &OperationTable::default(), &operation, &policy.wire.auth.header, files))
+        .transpose()
+}
+
 fn request(
     api: &ApiTable,
     table: &OperationTable,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use super::error::{Fault, Field, ScenarioError, suggest};
+use super::error::{Fault, Field, ScenarioError};
 use super::{Builtin, overrides};
 
 const MOST_SCENARIO_BYTES: u64 = 1 << 20;
@@ -50,7 +50,7 @@ impl Document {
         }
         let path = folder.join(name);
         if !path.exists() {
-            let hint = suggest(name, Builtin::ALL.iter().map(|builtin| builtin.name));
+            let hint = Builtin::nearest(name);
             return Err(ScenarioError::new(
                 path.display().to_string(),
                 format!("no such file or built-in scenario; {hint}"),

@@ -5,30 +5,25 @@ mod budget_use;
 mod clocks;
 mod interval_log;
 mod parts;
+mod progress;
+
+pub use progress::Progress;
 
 use std::collections::BTreeMap;
 
 use crate::attempt::{Attempt, CallEnd, Ending, Fault, JobId, KeyId, Names, Outcome, Vantage};
 use crate::policy::{LimitId, OperationId, Policy};
-use crate::summary::{AttemptCounts, CallCounts, Command, FORMAT, Summary};
+use crate::summary::{AttemptCounts, Command, FORMAT, Summary};
 use crate::time::{Span, Time};
 use bins::{Bins, of_job, slot};
 use budget_use::BudgetUse;
 use clocks::Clock;
 use interval_log::IntervalLog;
 use parts::Parts;
+use progress::Buckets;
 
 /// Keys past this many are counted together.
 const MOST_KEYS_APART: usize = 100_001;
-
-/// The figures so far, for progress and metrics.
-#[derive(Clone, Debug, Default)]
-pub struct Progress {
-    pub calls: CallCounts,
-    pub attempts: AttemptCounts,
-    /// By limit.
-    pub refused: Vec<u64>,
-}
 
 /// The statistics of one command.
 #[derive(Clone, Debug)]
@@ -45,6 +40,7 @@ pub struct Recorder {
     statuses: Vec<u64>,
     faults: BTreeMap<Fault, u64>,
     credits_spent: u64,
+    service: Buckets,
     derives_calls: bool,
     log: IntervalLog,
     interval_starts: Span,
@@ -66,6 +62,7 @@ impl Recorder {
             statuses: Vec::new(),
             faults: BTreeMap::new(),
             credits_spent: 0,
+            service: Buckets::default(),
             derives_calls: false,
             log: IntervalLog::new(start),
             interval_starts: Span::ZERO,
@@ -125,6 +122,9 @@ impl Recorder {
             if let Some(clock) = clock {
                 part.recent.record(clock, attempt.latency());
             }
+        }
+        if clock == Some(Clock::Service) {
+            self.service.record(attempt.latency());
         }
         self.key(attempt.caller.key).count(attempt.outcome);
         if let Some(status) = attempt.status {
@@ -213,7 +213,7 @@ impl Recorder {
     pub fn progress(&self) -> Progress {
         let (calls, attempts) = self.parts.totals();
         let refused = (0..self.policy.limits.len()).map(|limit| self.budgets.refused_by(LimitId::new(limit)));
-        Progress { calls, attempts, refused: refused.collect() }
+        Progress { calls, attempts, refused: refused.collect(), service: self.service }
     }
 
     /// The text of the latency log that has not been taken yet.

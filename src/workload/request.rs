@@ -87,7 +87,7 @@ pub struct RequestTemplate {
 }
 
 /// What sets one call's request apart.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct CallValues {
     /// Its place among all calls of its operation, from 0.
     pub number: u64,
@@ -199,6 +199,12 @@ impl Numbering {
             slots[index].push((take(operation, 1), stride as u64));
         }
         Self { slots }
+    }
+
+    /// How many of a slot's calls have numbers below `bound`.
+    pub fn calls_below(&self, job: JobId, slot: usize, bound: u64) -> u64 {
+        let (first, stride) = self.slots[job.index()][slot];
+        bound.saturating_sub(first).div_ceil(stride)
     }
 
     pub fn number(&self, job: JobId, slot: usize, ordinal: u64) -> u64 {

@@ -1,1 +1,3 @@
 //! The binary, run as users run it, on loopback.
+
+mod support;

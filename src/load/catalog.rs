@@ -1,0 +1,88 @@
+//! Asks a real target what its operations do, before any of them is called.
+
+use anyhow::{anyhow, bail};
+
+use super::requests::Requests;
+use super::{Answer, Transport};
+use crate::attempt::{KeyId, Outcome};
+use crate::clock;
+use crate::headers::announced_wait;
+use crate::policy::{Kind, Policy};
+use crate::scenario::Scenario;
+use crate::time::Span;
+
+const MOST_ATTEMPTS: u32 = 3;
+
+/// An operation's name, and its kind if that is one of ours.
+type Entry = (String, Option<Kind>);
+
+/// `None` if the target serves no catalog. An error means that it could not be told whether it does.
+pub async fn ask(
+    policy: &Policy,
+    transport: &Transport,
+    requests: &Requests,
+    key: KeyId,
+) -> anyhow::Result<Option<Vec<Entry>>> {
+    let (Some(catalog), Some(request)) = (&policy.wire.catalog, requests.catalog(key).transpose()?) else {
+        return Ok(None);
+    };
+    let unconfirmed = |why: &str| {
+        anyhow!(
+            "cannot confirm the operations' kinds with GET {} on {}: {why}. No call was sent; to go on without the catalog, pass --set api.catalog.path=off",
+            catalog.path,
+            transport.target()
+        )
+    };
+    for attempt in 1..=MOST_ATTEMPTS {
+        let Answer { status, headers, body } =
+            transport.exchange(request.clone()).await.map_err(|fault| unconfirmed(fault.explanation()))?;
+        if policy.wire.classify(status, &headers, &body) != Outcome::Refused {
+            if !matches!(status, 200..300 | 400 | 404 | 405 | 410 | 501) {
+                let cause = if matches!(status, 401 | 403) { ", so the key was rejected" } else { "" };
+                return Err(unconfirmed(&format!("the answer was {status}{cause}")));
+            }
+            let json = serde_json::from_slice(&body).ok().filter(|_| status == 200);
+            return Ok(json.and_then(|json| catalog.read(&json)));
+        }
+        let wait = announced_wait(&headers, clock::now(), &policy.wire).span().unwrap_or_default();
+        if attempt == MOST_ATTEMPTS || wait > Span::MINUTE {
+            break;
+        }
+        tokio::time::sleep(wait.max(Span::SECOND * attempt.into()).into()).await;
+    }
+    Err(unconfirmed("the key is being rate limited"))
+}
+
+/// Gives the jobs' operations the catalog's kinds. Passing a write off as a read is an error.
+pub fn apply(scenario: &mut Scenario, entries: Option<&[Entry]>) -> anyhow::Result<()> {
+    let used = scenario.operations_in_use();
+    let policy = &mut scenario.policy;
+    let Some(entries) = entries else {
+        policy.assumptions.push("The target served no catalog, so the scenario's kinds stand.".to_owned());
+        return Ok(());
+    };
+    for id in used {
+        let operation = &mut policy.operations[id.index()];
+        let name = &operation.name;
+        match entries.iter().filter(|(listed, _)| listed == name).map(|&(_, kind)| kind).max() {
+            None => policy
+                .assumptions
+                .push(format!("The target's catalog does not list {name}, so it is taken to be a {}.", operation.kind)),
+            Some(None) => bail!(
+                "the target's catalog gives {name} no kind of read, write or delete; say where its kind is with `api.catalog.kind`"
+            ),
+            Some(Some(kind)) if operation.kind == Kind::Read && kind != Kind::Read => {
+                bail!(
+                    "the scenario calls {name} a read, but the target's catalog says that it is a {kind}; set kind = \"{kind}\""
+                )
+            }
+            Some(Some(Kind::Delete)) if scenario.requests[id.index()].invents_ids() => {
+                bail!(
+                    "the target's catalog says that {name} is a delete, which never invents an id; take it from a `rows_file`"
+                )
+            }
+            Some(Some(kind)) => operation.kind = kind,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! Where traffic goes. Only its origin is ever shown, since the rest of a URL can hold secrets.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderValue;
+use percent_encoding::percent_decode_str;
+use url::{Position, Url};
+
+/// A base URL: its path goes before each request's, and its query after.
+#[derive(Clone)]
+pub struct Target {
+    url: Url,
+}
+
+/// Text that is not a target. It is not repeated, for the secrets that it may hold.
+#[derive(Debug, thiserror::Error)]
+#[error("the target must be a URL that starts with http:// or https://, such as https://api.example.test/v1")]
+pub struct TargetError;
+
+impl FromStr for Target {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
+        url.map(|url| Self { url }).ok_or(TargetError)
+    }
+}
+
+impl Target {
+    pub fn is_tls(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+
+    /// The value of `Host`.
+    pub fn authority(&self) -> &str {
+        &self.url[Position::BeforeHost..Position::AfterPort]
+    }
+
+    /// The host, with no brackets around an IPv6 address, and the port.
+    pub fn address(&self) -> (&str, u16) {
+        (
+            self.url.host_str().unwrap_or_default().trim_matches(['[', ']']),
+            self.url.port_or_known_default().unwrap_or(80),
+        )
+    }
+
+    /// The request target for an operation's path and query. With an empty one, the URL's own.
+    pub fn path_to(&self, path_and_query: &str) -> String {
+        let base = if path_and_query.is_empty() { self.url.path() } else { self.url.path().trim_end_matches('/') };
+        let mut whole = [base, path_and_query].concat();
+        if let Some(query) = self.url.query() {
+            whole.push(if whole.contains('?') { '&' } else { '?' });
+            whole.push_str(query);
+        }
+        whole
+    }
+
+    /// `Authorization` for a URL with a user name.
+    pub fn basic_credentials(&self) -> Option<HeaderValue> {
+        let user_info = format!("{}:{}", self.url.username(), self.url.password().unwrap_or_default());
+        let encoded = BASE64_STANDARD.encode(percent_decode_str(&user_info).collect::<Vec<_>>());
+        let mut value = HeaderValue::from_str(&format!("Basic {encoded}")).ok().filter(|_| user_info != ":")?;
+        value.set_sensitive(true);
+        Some(value)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}://{}", self.url.scheme(), self.authority())
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_base_path_and_query_wrap_each_request_and_are_never_shown() {
+        let target: Target = "https://ada:p%40ss@api.example.test:8443/v1/?token=t".parse().unwrap();
+        assert_eq!(target.path_to("/contacts?page=2"), "/v1/contacts?page=2&token=t");
+        assert_eq!(target.path_to(""), "/v1/?token=t");
+        assert_eq!(target.basic_credentials().unwrap(), "Basic YWRhOnBAc3M=");
+        assert_eq!(format!("{target} {target:?}"), "https://api.example.test:8443 https://api.example.test:8443");
+    }
+
+    #[test]
+    fn a_target_needs_a_scheme() {
+        assert!("localhost:8080".parse::<Target>().is_err());
+    }
+}
