@@ -70,8 +70,12 @@ fn failures(summary: &Summary) -> Vec<String> {
     let rules: Vec<_> = summary.broken_rules().map(|rule| format!("`{rule}`")).collect();
     let noun = if rules.len() == 1 { "rule" } else { "rules" };
     let rules = (!rules.is_empty()).then(|| format!("the client broke the {} {noun}", listed(rules, 9)));
-    let late = summary.jobs.iter().filter(|(_, job)| job.missed_deadline());
-    let late = late.map(|(name, _)| format!("the job \"{}\" missed its deadline", clipped(name, NAME)));
+    let late: Vec<_> = summary.jobs.iter().filter(|(_, job)| job.missed_deadline()).collect();
+    let late = match late.as_slice() {
+        [] => None,
+        [(name, _)] => Some(format!("the job \"{}\" missed its deadline", clipped(name, NAME))),
+        several => Some(format!("{} jobs missed their deadlines", several.len())),
+    };
     let broken = summary.expectations.iter().filter(|expected| expected.result == Checked::Broken);
     stopped.chain(rules).chain(late).chain(broken.map(broken_expectation)).collect()
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::chart::{Axis, Chart, Colour, Series, Shape, Unit};
 use super::document::Section;
 use super::tables;
-use super::words::{clipped, count, seconds};
+use super::words::{clipped, count, seconds, share};
 use crate::summary::{Distribution, LimitSeries, LimitSummary, Summary};
 
 /// More limits than this are only in the table.
@@ -92,10 +92,19 @@ fn limit_use(summary: &Summary, name: &str, limit: &LimitSummary, series: &Limit
     let refusals = edges.windows(2).zip(&series.refused).filter(|&(_, &times)| times > 0);
     let refusals = refusals.map(|(bin, &times)| (bin[0].midpoint(bin[1]), times as f64));
     let title = format!("Limit \"{}\": {}", clipped(name, 60), limit.quota);
-    Chart::new(format!("limit-{name}"), title, Axis::elapsed(), Axis::new("Units in use", Unit::Number))
+    let chart = Chart::new(format!("limit-{name}"), title, Axis::elapsed(), Axis::new("Units in use", Unit::Number))
         .with(use_by_job(summary, limit, series, &edges))
-        .with([Series::new("Refused", Shape::Events, refusals).colour(Colour::VERMILION)])
-        .ceiling(format!("Ceiling: {}", count(limit.ceiling)), limit.ceiling as f64)
+        .with([Series::new("Refused", Shape::Events, refusals).colour(Colour::VERMILION)]);
+    // A ceiling far overhead would press the use flat.
+    if limit.peak_use < limit.ceiling / 20 {
+        let most = share(limit.peak_use, limit.ceiling);
+        chart.caption(format!(
+            "The ceiling, {}, is far above this plot: the peak was {most} of it.",
+            count(limit.ceiling)
+        ))
+    } else {
+        chart.ceiling(format!("Ceiling: {}", count(limit.ceiling)), limit.ceiling as f64)
+    }
 }
 
 /// The budget's use, divided by what each job spent over the period before.
@@ -162,13 +171,18 @@ fn work_left(summary: &Summary) -> Chart {
         chart =
             chart.caption(format!("{} of {} batches: the late and the largest.", Colour::CYCLE.len(), batches.len()));
     }
-    for (rank, (name, job)) in batches.iter().take(Colour::CYCLE.len()).enumerate() {
+    batches.truncate(Colour::CYCLE.len());
+    for (rank, (name, job)) in batches.iter().enumerate() {
         let line = Series::new(*name, Shape::Line, calls_left(summary, name));
         chart = chart.with([line.colour(job_colour(summary, name, rank))]);
         // A deadline far beyond the run would squeeze the work into the axis.
-        if let Some(deadline) = job.deadline_s.filter(|&deadline| deadline <= summary.duration_s.max(1.0) * 5.0) {
-            let whose = if batches.len() > 1 { format!(" of {}", clipped(name, 20)) } else { String::new() };
-            chart = chart.mark(format!("Deadline{whose}"), deadline);
+        let Some(deadline) = job.deadline_s.filter(|&deadline| deadline <= summary.duration_s.max(1.0) * 5.0) else {
+            continue;
+        };
+        if batches.iter().any(|(_, other)| other.deadline_s != job.deadline_s) {
+            chart = chart.mark(format!("Deadline of {name}"), deadline);
+        } else if rank == 0 {
+            chart = chart.mark("Deadline", deadline);
         }
     }
     chart

@@ -46,7 +46,8 @@ fn totals(summary: &Summary) -> Vec<String> {
             &[(attempts.sent, "sent"), (attempts.throttled, "refused"), (attempts.errors, "unanswered")],
         ),
         (calls.failed > 0).then(|| format!("Statuses: {}", listed(statuses, 8))),
-        counts("Credits", &[(summary.credits_spent, "spent")]),
+        // Unless some successes were free, this would only repeat their count.
+        counts("Credits", &[(summary.credits_spent, "spent")]).filter(|_| summary.credits_spent != calls.succeeded),
         times("Answers", &latency_ms.service),
         times("Calls, with waits", &latency_ms.call),
     ];

@@ -1,1 +1,3 @@
 //! Tests against real programs: nginx, HTTP client libraries, a browser and Kubernetes.
+
+mod browser;

@@ -36,7 +36,7 @@ pub fn stops(chart: &Chart, scale: &Scale) -> Vec<Stop> {
         };
         let values = chart.series.iter().filter_map(|series| {
             let value = reading(chart, series, x, next.filter(|_| is_stepped))?;
-            Some(format!("\n{}: {value}", escape(&clipped(&series.name, 40))))
+            Some(format!("\n{}: {value}", escape(&clipped(&series.name, 28))))
         });
         Some(Stop { end, text: heading + &values.collect::<String>() })
     };

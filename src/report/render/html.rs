@@ -82,8 +82,10 @@ fn grid(table: &Table, rows: &[Vec<Cell>]) -> String {
     let sides: Vec<_> =
         (0..table.columns.len()).map(|column| if table.is_numeric(column) { "figure" } else { "words" }).collect();
     let heading = |(column, side): (&String, _)| format!("<th scope=\"col\" class=\"{side}\">{}</th>", escape(column));
-    let cell =
-        |(cell, side): (&Cell, _)| format!("<td class=\"{side} {}\">{}</td>", class(cell.tone), escape(&cell.text));
+    let cell = |(cell, side): (&Cell, _)| {
+        let long = if cell.text.len() > 30 { " long" } else { "" };
+        format!("<td class=\"{side} {}{long}\">{}</td>", class(cell.tone), escape(&cell.text))
+    };
     let row = |row: &Vec<Cell>| format!("<tr>{}</tr>\n", row.iter().zip(&sides).map(cell).collect::<String>());
     format!(
         "<div class=\"scroll\" tabindex=\"0\"><table><thead><tr>{}</tr></thead><tbody>\n{}</tbody></table></div>",

@@ -20,7 +20,9 @@ for (const figure of document.querySelectorAll("figure")) {
     const [x, top] = [event.clientX - frame.left, area.top - frame.top];
     const left = x + 12 + tip.offsetWidth > frame.width ? Math.max(0, x - 12 - tip.offsetWidth) : x + 12;
     Object.assign(cursor.style, { left: `${x}px`, top: `${top}px`, height: `${area.height}px` });
-    Object.assign(tip.style, { left: `${left}px`, top: `${top + 8}px` });
+    // On a phone there is no room beside the finger, so the values go under the plot.
+    const drop = event.target.closest(".narrow") ? area.height + 24 : 8;
+    Object.assign(tip.style, { left: `${left}px`, top: `${top + drop}px` });
   };
   figure.addEventListener("pointermove", show);
   figure.addEventListener("pointerdown", show);

@@ -210,7 +210,8 @@ fn draw_guides(canvas: &Canvas, plot: &Plot, chart: &Chart) -> anyhow::Result<()
     let origin = (plot.as_coord_spec().x_spec().range().start, plot.as_coord_spec().y_spec().range().start);
     let rule = |from, to| canvas.draw(&DashedPathElement::new([from, to], 5, 3, INK.stroke_width(1)));
     let label = |name: &str, (x, y): Pixel, side: HPos| {
-        let name = clipped(&printable(name), 36);
+        let room = if matches!(side, HPos::Right) { x - across.start } else { across.end - x };
+        let name = clipped(&printable(name), (room / LETTER).min(48) as usize);
         let width = display_width(&name) as i32 * LETTER;
         let left = if matches!(side, HPos::Right) { x - width } else { x };
         canvas.draw(&Rectangle::new([(left, y - 2), (left + width, y + 12)], WHITE.mix(0.8).filled()))?;
