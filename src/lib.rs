@@ -15,6 +15,7 @@ pub mod live;
 pub mod load;
 pub mod logs;
 pub mod mock;
+pub mod plan;
 pub mod policy;
 pub mod provider;
 pub mod report;

@@ -53,6 +53,11 @@ impl Agenda {
         self.by_time.peek().map_or(Time::NEVER, |Reverse(wake)| wake.at)
     }
 
+    /// Whether the next wake-up is due, and is that of a job before `place`.
+    pub fn is_due_before(&self, place: usize, now: Time) -> bool {
+        self.by_time.peek().is_some_and(|Reverse(wake)| wake.at <= now && wake.job < place)
+    }
+
     pub fn due(&mut self, now: Time) -> Option<Wake> {
         (self.next_at() <= now).then(|| self.by_time.pop()).flatten().map(|Reverse(wake)| wake)
     }

@@ -21,6 +21,9 @@ impl AnyPhase {
     /// An attempt weighs most when a window starts exactly at it, so only those phases need trying.
     pub fn ready_at(&self, now: Time, units: u64) -> Time {
         let period = self.rate.period();
+        if self.spending.since(Time::EPOCH) + units <= self.rate.count() {
+            return now;
+        }
         let in_phase_with = |time: Time| {
             let starts = time + period * ((now - time).nanos() / period.nanos());
             let current = self.spending.since(starts);

@@ -66,6 +66,10 @@ impl Client {
         if job.in_flight >= job.concurrency {
             return None;
         }
+        // The room that this job would take may be what an earlier one is about to be woken for.
+        if job.pace == Pace::Budget && self.agenda.is_due_before(place, now) {
+            return None;
+        }
         if job.next_at > now {
             if std::mem::replace(&mut job.woken_at, job.next_at) != job.next_at {
                 self.agenda.set(Wake { at: job.next_at, job: place, reason: Reason::Pace });
@@ -101,7 +105,7 @@ impl Client {
         }
     }
 
-    fn obstacle(&self, place: usize, line: Line, lane: usize, now: Time) -> Option<Obstacle> {
+    fn obstacle(&mut self, place: usize, line: Line, lane: usize, now: Time) -> Option<Obstacle> {
         let job = &self.jobs[place];
         let (index, key) = job.place_of(lane);
         let slot = &job.slots[index];

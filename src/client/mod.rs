@@ -12,6 +12,8 @@ mod ending;
 mod job;
 mod lanes;
 mod pacer;
+#[cfg(test)]
+mod tests;
 
 pub use caps::Cap;
 

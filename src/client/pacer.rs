@@ -59,6 +59,9 @@ struct Budget {
     in_flight: u64,
     /// The rate at which batches are spread out here, and when the next may go.
     even: Option<(Rate, Time)>,
+    /// A stream's call waits for room until then, and batches wait behind it. Otherwise their cheaper calls could
+    /// take the room bit by bit, for as long as they last.
+    kept_until: Time,
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +73,8 @@ struct PacedLimit {
 
 impl PacedLimit {
     fn budget(&mut self, key: BudgetKey) -> &mut Budget {
-        self.budgets.entry(key).or_insert_with(|| Budget { guard: Guard::new(&self.quota), in_flight: 0, even: None })
+        let unspent = || Budget { guard: Guard::new(&self.quota), in_flight: 0, even: None, kept_until: Time::EPOCH };
+        self.budgets.entry(key).or_insert_with(unspent)
     }
 
     /// A batch that took a whole window at once would keep a stream waiting for all of the next.
@@ -129,13 +133,17 @@ impl Pacer {
     }
 
     /// The budget that holds a request longest, and until when: [`Time::NEVER`] if until an answer.
-    pub fn hold(&self, now: Time, request: Request, is_batch: bool) -> Option<(BudgetId, Time)> {
+    pub fn hold(&mut self, now: Time, request: Request, is_batch: bool) -> Option<(BudgetId, Time)> {
         let mut longest = None;
-        for (index, limit) in self.limits.iter().enumerate() {
+        for (index, limit) in self.limits.iter_mut().enumerate() {
             let Some((key, units)) = limit.claims.of(request) else { continue };
-            let Some(budget) = limit.budgets.get(&key) else { continue };
-            let even_turn = budget.even.filter(|_| is_batch).map_or(now, |(_, turn)| turn);
-            let ready = budget.guard.ready_at(now, budget.in_flight + units).max(even_turn);
+            let Some(budget) = limit.budgets.get_mut(&key) else { continue };
+            let mut ready = budget.guard.ready_at(now, budget.in_flight + units);
+            if is_batch {
+                ready = ready.max(budget.kept_until).max(budget.even.map_or(now, |(_, turn)| turn));
+            } else if ready > now {
+                budget.kept_until = budget.kept_until.max(ready);
+            }
             if ready > longest.map_or(now, |(_, until)| until) {
                 longest = Some(((LimitId::new(index), key), ready));
             }
@@ -150,7 +158,9 @@ impl Pacer {
             let budget = limit.budget(key);
             budget.in_flight += units;
             if let Some((rate, turn)) = &mut budget.even {
-                *turn = ((*turn).max(due) + rate.time_for(units)).min(due + rate.period());
+                // A turn that another limit has delayed is made up for, or each such delay would be lost for good.
+                let gap = rate.time_for(units);
+                *turn = ((*turn).max(due - gap) + gap).min(due + rate.period());
             }
         }
     }
@@ -162,6 +172,9 @@ impl Pacer {
             let Some((key, units)) = limit.claims.of(request) else { continue };
             let budget = limit.budget(key);
             budget.in_flight -= units;
+            if budget.kept_until == Time::NEVER {
+                budget.kept_until = now;
+            }
             if was_counted {
                 budget.guard.charge(now, units);
             }
