@@ -91,12 +91,8 @@ impl Symptoms {
                 );
             }
         }
-        if audit.unexplained.max(audit.contradicted) >= ENOUGH {
-            reasons.extend(other_fit().map(|fit| {
-                format!(
-                    "Other limits account for the log: {fit}. Run `audit` without `--api` to get them as `api.toml`."
-                )
-            }));
+        if reasons.is_empty() && audit.unexplained >= ENOUGH {
+            reasons.extend(other_fit().map(|fit| format!("Other limits account for the log: {fit}.")));
         }
         if !reasons.is_empty() {
             return (Diagnosis::PolicyWrong, reasons);

@@ -1,6 +1,8 @@
 //! Explains the refusals in a log: which limit, whose traffic, and whether the policy and the server can be believed.
 
+mod basis;
 mod blame;
+mod caveats;
 mod diagnosis;
 mod inquiry;
 mod row;
@@ -10,9 +12,11 @@ mod tests;
 mod traffic;
 mod waits;
 
+pub use basis::Basis;
 pub use blame::TopUser;
+pub use caveats::{qualify, unlisted};
 pub use row::{Link, Route, Row};
-pub use stretch::{Stretch, guessed_algorithms, misfits, stamped_at_end, with_best_algorithms};
+pub use stretch::{Stretch, stamped_at_end};
 pub use traffic::Traffic;
 pub use waits::WaitFault;
 

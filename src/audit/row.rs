@@ -1,5 +1,7 @@
 //! One request of a log, with no text and no secret left in it.
 
+use std::fmt;
+
 use crate::attempt::{Attempt, CallRef};
 use crate::judge::Look;
 
@@ -17,6 +19,12 @@ pub struct Route {
     /// Empty if the log has none.
     pub method: String,
     pub path: String,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}{}{}", self.method, if self.method.is_empty() { "" } else { " " }, self.path)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -40,17 +40,13 @@ impl Stretch {
     }
 }
 
-/// The same attempts, if their recorded starts are really their ends.
-pub fn stamped_at_end(attempts: &[Attempt]) -> Vec<Attempt> {
-    let shift =
-        |attempt: &Attempt| Attempt { sent: attempt.sent - attempt.latency(), answered: attempt.sent, ..*attempt };
-    let mut shifted: Vec<Attempt> = attempts.iter().map(shift).collect();
-    shifted.sort_by_key(|attempt| attempt.sent);
-    shifted
+/// The attempt, if its recorded start is really its end.
+pub fn stamped_at_end(attempt: &Attempt) -> Attempt {
+    Attempt { sent: attempt.sent - attempt.latency(), answered: attempt.sent, ..*attempt }
 }
 
 /// The outcomes that a policy cannot account for.
-pub fn misfits(policy: &Policy, attempts: &[Attempt], vantage: Vantage) -> u64 {
+fn misfits(policy: &Policy, attempts: &[Attempt], vantage: Vantage) -> u64 {
     let mut hindsight = Hindsight::new(policy, vantage);
     let readings = attempts
         .iter()

@@ -1,6 +1,7 @@
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
+use super::stretch::with_best_algorithms;
 use super::*;
 use crate::attempt::{Caller, JobId, KeyId};
 use crate::judge::Look;

@@ -141,13 +141,13 @@ impl Traffic {
         let mut unlisted = IndexMap::new();
         for called in called {
             let Called::Unlisted(number) = called else { continue };
-            let Route { method, path } = &routes[usize::from(number)];
+            let route @ Route { method, path } = &routes[usize::from(number)];
             let kind = match method.as_str() {
                 "GET" | "HEAD" | "OPTIONS" => Kind::Read,
                 "DELETE" => Kind::Delete,
                 _ => Kind::Write,
             };
-            let mut name = format!("{method} {path}").trim().to_owned();
+            let mut name = route.to_string();
             if policy.operation_named(&name).is_some() {
                 name += " (logged)";
             }

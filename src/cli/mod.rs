@@ -1,5 +1,6 @@
 //! The command line: a short file for each command.
 
+mod audit;
 mod exit;
 mod init;
 mod mock;
@@ -27,6 +28,7 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Mock(mock::Args),
+    Audit(Box<audit::Args>),
     Init(init::Args),
     /// Print a completion script for a shell
     #[command(
@@ -43,6 +45,7 @@ pub fn main() -> ExitCode {
     let ended = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Mock(args) => mock::run(args),
+        Command::Audit(args) => audit::run(*args),
         Command::Init(args) => init::run(args),
         Command::Completions { shell } => completions(shell),
     };

@@ -83,6 +83,10 @@ impl<'a> Intake<'a> {
         }
     }
 
+    pub const fn has_keys(&self) -> bool {
+        self.keyed > 0
+    }
+
     /// Only a server logs where its requests came from.
     pub const fn has_addresses(&self) -> bool {
         self.has_addresses
@@ -102,7 +106,9 @@ impl<'a> Intake<'a> {
 
     pub fn assumptions(&self) -> impl Iterator<Item = String> {
         let keys = match (self.keyed, self.keyed_by_address) {
-            (0, 0) if self.file.requests > 0 => Some("The log shows no key, so all its requests count as one key's."),
+            (0, 0) if self.file.requests > 0 => {
+                Some("The log shows no key, so all its requests to one host count as one key's.")
+            }
             (_, 1..) => Some("Where the log shows no key, each client address counts as one."),
             _ => None,
         };
@@ -129,7 +135,7 @@ impl<'a> Intake<'a> {
         let (sent, answered) = self.timing.read(record)?;
         let (outcome, wait) = self.answers.read(record, status, answered);
 
-        let (line_method, target) = split_request(record.get(Field::Path).unwrap_or_default());
+        let (line_method, host, target) = split_request(record.get(Field::Path).unwrap_or_default());
         let method = record.get(Field::Method).or(line_method).unwrap_or_default();
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let own_query =
@@ -149,7 +155,7 @@ impl<'a> Intake<'a> {
             key.or(stand_in).map(|key| without_scheme(key.strip_prefix(&self.policy.wire.auth.prefix).unwrap_or(key)));
         let credential = match key.filter(|_| is_ours) {
             Some(name) => Credential::Name(name),
-            None => secret.map_or(Credential::Absent, Credential::Secret),
+            None => secret.map_or(Credential::Absent { host }, Credential::Secret),
         };
 
         let Collected { labels, paths, .. } = &mut *self.collected;

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hash};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use indexmap::IndexMap;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::Trouble;
 use crate::attempt::{Caller, JobId, KeyId, Names};
@@ -21,7 +22,7 @@ const MOST_SENDERS: usize = 60_000;
 #[derive(Clone)]
 pub struct DeclaredKey {
     pub name: String,
-    pub secret: Option<String>,
+    pub secret: Option<SecretString>,
     pub caller: Caller,
 }
 
@@ -31,7 +32,10 @@ pub enum Credential<'a> {
     Secret(&'a str),
     /// From our own attempts, which hold no secret.
     Name(&'a str),
-    Absent,
+    /// A browser's log also has other sites' requests, which spend none of the API's budget.
+    Absent {
+        host: &'a str,
+    },
 }
 
 struct Key {
@@ -73,7 +77,8 @@ pub fn without_scheme(value: &str) -> &str {
 impl Labels {
     pub fn new(declared: &[DeclaredKey]) -> Self {
         let spellings = |key: &DeclaredKey| {
-            let texts = [Some(key.name.as_str()), key.secret.as_deref().map(without_scheme)];
+            let texts =
+                [Some(key.name.as_str()), key.secret.as_ref().map(|secret| without_scheme(secret.expose_secret()))];
             texts.into_iter().flatten().map(|text| (digest(text), key.caller.key)).collect::<Vec<_>>()
         };
         let known =
@@ -87,11 +92,7 @@ impl Labels {
     }
 
     pub fn caller(&mut self, credential: Credential<'_>, address: Option<&str>, seen: Time) -> Result<Caller, Trouble> {
-        let (text, label) = match credential {
-            Credential::Secret(secret) => (secret, None),
-            Credential::Name(name) => (name, Some(name)),
-            Credential::Absent => ("", Some("(no key)")),
-        };
+        let (Credential::Secret(text) | Credential::Name(text) | Credential::Absent { host: text }) = credential;
         let next = KeyId(self.keys.len() as u32);
         let id = *self.key_by_digest.entry(digest(text)).or_insert(next);
         if id == next {
@@ -99,7 +100,13 @@ impl Labels {
                 let fix = "if that column holds no API key, name the right one with --column key=NAME";
                 return Err(Trouble::Log(format!("the log has over {MOST_KEYS} different keys; {fix}")));
             }
-            self.keys.push(Key { label: label.map(tidy), caller: Caller::alone(id), first_seen: seen });
+            let label = match credential {
+                Credential::Secret(_) => None,
+                Credential::Name(name) => Some(tidy(name)),
+                Credential::Absent { host: "" } => Some("(no key)".to_owned()),
+                Credential::Absent { host } => Some(format!("(no key, {})", tidy(host))),
+            };
+            self.keys.push(Key { label, caller: Caller::alone(id), first_seen: seen });
         }
         let key = &mut self.keys[id.index()];
         key.first_seen = key.first_seen.min(seen);

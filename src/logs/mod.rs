@@ -5,6 +5,7 @@
 
 mod access;
 mod answer;
+mod causes;
 mod clock;
 mod columns;
 mod format;
@@ -18,6 +19,7 @@ mod options;
 mod packing;
 mod paths;
 mod record;
+mod rows;
 mod source;
 mod spool;
 mod table;
@@ -25,17 +27,18 @@ mod table;
 mod tests;
 mod timing;
 
+pub use causes::{Causes, Legend};
 pub use labels::DeclaredKey;
 pub use options::{Edge, Options};
+pub use rows::Rows;
 
 use std::io::{self, Read};
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use indexmap::IndexSet;
 
-use crate::attempt::{JobId, Names, Side, Vantage};
-use crate::audit::{Route, Row};
+use crate::attempt::{Names, Side, Vantage};
+use crate::audit::Route;
 use crate::policy::Policy;
 use crate::summary::LogFile;
 use crate::time::Span;
@@ -92,8 +95,8 @@ pub struct Reader<'a> {
     vantage: Vantage,
     /// For each `--column`, whether some file has had it.
     met: Vec<bool>,
-    /// For each file, whether its times were taken for starts with nothing to say so.
-    assumed_start: Vec<bool>,
+    may_be_ends: bool,
+    shows_keys: bool,
     assumptions: IndexSet<String>,
     warnings: IndexSet<String>,
 }
@@ -106,9 +109,9 @@ pub struct Log {
     pub files: Vec<LogFile>,
     pub assumptions: Vec<String>,
     pub warnings: Vec<String>,
-    assumed_start: Vec<bool>,
-    spool: spool::Spool,
-    jobs: Vec<JobId>,
+    /// False if addresses, or nothing at all, had to stand in for keys.
+    pub shows_keys: bool,
+    pub rows: Rows,
 }
 
 /// Reads the files, where `-` is standard input.
@@ -137,7 +140,8 @@ impl<'a> Reader<'a> {
             collected: Collected { spool: spool::Spool::new(), labels, paths, files: Vec::new() },
             vantage: Vantage::CLIENT,
             met: vec![false; options.columns.len()],
-            assumed_start: Vec::new(),
+            may_be_ends: true,
+            shows_keys: false,
             assumptions: IndexSet::new(),
             warnings: IndexSet::new(),
         }
@@ -172,7 +176,8 @@ impl<'a> Reader<'a> {
             self.vantage.side = Side::Server;
         }
         self.met.iter_mut().zip(intake.columns.met()).for_each(|(met, here)| *met |= here);
-        self.assumed_start.push(intake.timing.assumed_start);
+        self.may_be_ends &= intake.timing.assumed_start || intake.file.requests == 0;
+        self.shows_keys |= intake.has_keys();
         self.assumptions.extend(intake.assumptions());
         self.warnings.extend(intake.answers.blindness().map(str::to_owned));
         let file = intake.file;
@@ -197,43 +202,8 @@ impl<'a> Reader<'a> {
             files,
             assumptions: self.assumptions.into_iter().collect(),
             warnings: self.warnings.into_iter().collect(),
-            assumed_start: self.assumed_start,
-            spool,
-            jobs,
+            shows_keys: self.shows_keys,
+            rows: Rows { spool, jobs, may_be_ends: self.may_be_ends },
         })
-    }
-}
-
-impl Log {
-    /// Gives each row in the order that they were sent, until `visit` breaks off. It can be called again.
-    pub fn scan(&mut self, mut visit: impl FnMut(Row) -> ControlFlow<()>) -> Result<(), LogError> {
-        let scanned = self.spool.scan(|mut row| {
-            row.attempt.job = self.jobs[row.attempt.job.index()];
-            visit(row)
-        });
-        scanned.map_err(LogError::Disk)
-    }
-
-    /// Whether some times were taken for their requests' starts, though they could be their ends.
-    pub fn is_edge_assumed(&self) -> bool {
-        self.assumed_start.contains(&true)
-    }
-
-    /// Takes those times for `edge`, having taken them for the other one so far.
-    pub fn restamp(&mut self, edge: Edge) -> Result<(), LogError> {
-        let (mut spool, mut pushed) = (spool::Spool::new(), Ok(()));
-        let scanned = self.spool.scan(|mut row| {
-            let (attempt, is_assumed) = (&mut row.attempt, self.assumed_start[usize::from(row.file)]);
-            let shift = if is_assumed { attempt.latency() } else { Span::ZERO };
-            (attempt.sent, attempt.answered) = match edge {
-                Edge::Start => (attempt.sent + shift, attempt.answered + shift),
-                Edge::End => (attempt.sent - shift, attempt.answered - shift),
-            };
-            pushed = spool.push(&row);
-            if pushed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        });
-        scanned.and(pushed).and_then(|()| spool.end_log()).map_err(LogError::Disk)?;
-        self.spool = spool;
-        Ok(())
     }
 }

@@ -20,19 +20,23 @@ pub struct Paths {
     remembered: HashMap<u64, (Option<OperationId>, u16)>,
 }
 
-/// The method, if `text` is a whole request line, and the path with its query.
-pub fn split_request(text: &str) -> (Option<&str>, &str) {
+/// The method, if `text` is a whole request line, the host, if it is a URL, and the path with its query.
+pub fn split_request(text: &str) -> (Option<&str>, &str, &str) {
     let is_method = |word: &str| word.len() <= 8 && word.bytes().all(|byte| byte.is_ascii_uppercase());
     let (method, target) = match memchr::memchr(b' ', text.as_bytes()).map(|space| text.split_at(space)) {
         Some((word, rest)) if is_method(word) => (Some(word), rest.split_whitespace().next().unwrap_or_default()),
         _ => (None, text),
     };
-    if target.starts_with('/') {
-        return (method, target);
-    }
-    // The origin goes, and with it any password.
-    let after_origin = target.split_once("://").map(|(_, rest)| rest.find(['/', '?']).map_or("/", |end| &rest[end..]));
-    (method, after_origin.unwrap_or(target))
+    let url = if target.starts_with('/') { None } else { target.split_once("://") };
+    let Some((_, rest)) = url else { return (method, "", target) };
+    // A password can hold a slash, and is only known by the `@` after it.
+    let looks_like_host =
+        |text: &str| text.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok() || port.ends_with(']'));
+    let split = |rest| (rest, str::find(rest, ['/', '?']).unwrap_or(str::len(rest)));
+    let (rest, end) = Some(split(rest))
+        .filter(|&(rest, end)| looks_like_host(&rest[..end]))
+        .unwrap_or_else(|| split(rest.rsplit('@').next().unwrap_or(rest)));
+    (method, rest[..end].rsplit('@').next().unwrap_or_default(), if end == rest.len() { "/" } else { &rest[end..] })
 }
 
 /// The API key in a query, if it has one.
@@ -65,7 +69,8 @@ impl Paths {
         }
         let path = path.strip_prefix(&self.base).filter(|rest| rest.starts_with('/')).unwrap_or(path);
         let rooted = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
-        let operation = self.routes.find(Some(method).filter(|method| !method.is_empty()), &rooted);
+        let operation =
+            self.routes.find(Some(method).filter(|method| !method.is_empty()), &rooted).filter(|_| !path.is_empty());
         let found = (operation, if operation.is_some() { 0 } else { self.unlisted(method, &rooted, secret) });
         if self.remembered.len() >= MOST_REMEMBERED {
             self.remembered.clear();
@@ -124,9 +129,13 @@ mod tests {
 
     #[test]
     fn a_request_line_or_a_url_gives_its_path() {
-        assert_eq!(split_request("GET /a?b=c HTTP/1.1"), (Some("GET"), "/a?b=c"));
-        assert_eq!(split_request("https://user:word@api.example.test:8443/a?b"), (None, "/a?b"));
-        assert_eq!(split_request("https://user:word@api.example.test"), (None, "/"));
+        assert_eq!(split_request("GET /a?b=c HTTP/1.1"), (Some("GET"), "", "/a?b=c"));
+        assert_eq!(
+            split_request("https://user:word@api.example.test:8443/a?b"),
+            (None, "api.example.test:8443", "/a?b")
+        );
+        assert_eq!(split_request("https://user:word@api.example.test"), (None, "api.example.test", "/"));
+        assert_eq!(split_request("https://user:pass/word@api.example.test/a"), (None, "api.example.test", "/a"));
     }
 
     #[test]

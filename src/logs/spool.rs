@@ -71,6 +71,11 @@ impl Spool {
         Ok(())
     }
 
+    /// When the first row was sent.
+    pub fn start(&self) -> Time {
+        self.runs.iter().map(|run| run.first).min().unwrap_or_default()
+    }
+
     /// Gives each row in order, until `visit` breaks off.
     pub fn scan(&mut self, mut visit: impl FnMut(Row) -> ControlFlow<()>) -> io::Result<()> {
         let share = (MERGING / self.runs.len().max(1)).clamp(16, 1024) as u64;

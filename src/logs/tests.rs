@@ -1,4 +1,5 @@
 use std::io::Write;
+use std::ops::ControlFlow;
 
 use clap::Parser;
 use proptest::prelude::*;
@@ -6,6 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::attempt::{Attempt, Caller, Fault, Idempotency, KeyId, Outcome, Wait};
+use crate::audit::Row;
 use crate::policy::{Kind, Operation, Signature, Wire};
 
 const CSV: &str = "time,key,method,path,status,latency_ms,retry_after
@@ -56,11 +58,8 @@ fn policy() -> Policy {
 
 fn read_under(policy: &Policy, bytes: impl AsRef<[u8]>, flags: &[&str]) -> Result<Log, String> {
     let options = Flags::parse_from([&["audit"], flags].concat()).options;
-    let keys = [DeclaredKey {
-        name: "main".to_owned(),
-        secret: Some("sk-main-1".to_owned()),
-        caller: Caller::alone(KeyId(0)),
-    }];
+    let keys =
+        [DeclaredKey { name: "main".to_owned(), secret: Some("sk-main-1".into()), caller: Caller::alone(KeyId(0)) }];
     let mut reader = Reader::new(&options, policy, &keys);
     reader.add("log", bytes.as_ref()).and_then(|()| reader.finish()).map_err(|error| error.to_string())
 }
@@ -75,11 +74,12 @@ fn error(bytes: impl AsRef<[u8]>, flags: &[&str]) -> String {
 
 fn rows(log: &mut Log) -> Vec<Row> {
     let mut rows = Vec::new();
-    log.scan(|row| {
-        rows.push(row);
-        ControlFlow::Continue(())
-    })
-    .unwrap();
+    log.rows
+        .scan(|row| {
+            rows.push(row);
+            ControlFlow::Continue(())
+        })
+        .unwrap();
     rows
 }
 

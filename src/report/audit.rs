@@ -90,13 +90,16 @@ fn agreement(summary: &Summary, audit: &AuditSummary) -> Section {
     let refusals = counted(audit.explained + audit.unexplained, "refusal");
     let subject = format!("{} of {refusals} explained", count(audit.explained));
     let remark = format!("{} of {} successes contradict the policy", count(audit.contradicted), count(audit.successes));
+    let refit = (audit.diagnosis == Diagnosis::PolicyWrong && summary.fit.is_none())
+        .then(|| "Audit the log without `--api` to fit its limits and get them as `api.toml`.".to_owned());
     let shortest_s = summary.limits.values().filter_map(|limit| limit.period_s).reduce(f64::min);
     let coarse =
         shortest_s.filter(|period_s| audit.precision_ms >= period_s * 100.0 && audit.explained > 0).map(|_| {
             let precision = millis(audit.precision_ms);
             format!("The log's times are only good to {precision}, so trust the shares more than any one cause.")
         });
-    let entry = Entry::new(tone, badge, subject, remark).details(audit.reasons.iter().cloned().chain(coarse));
+    let entry =
+        Entry::new(tone, badge, subject, remark).details(audit.reasons.iter().cloned().chain(refit).chain(coarse));
     Section::new("The log against the policy")
         .entries((!summary.limits.is_empty() || summary.fit.is_none()).then_some(entry))
 }
@@ -116,7 +119,8 @@ fn reading(audit: &AuditSummary) -> Section {
     for file in &audit.files {
         table.row([clipped(&file.name, 60), file.format.clone(), count(file.requests), count(file.unreadable)]);
     }
-    Section::new("The log").entries(audit.files.iter().flat_map(losses).take(10)).page_only().table(table)
+    let losses = audit.files.iter().flat_map(losses).take(10);
+    Section::new("How the log was read").entries(losses).page_only().table(table).terminal_only().list(&audit.assumed)
 }
 
 fn losses(file: &LogFile) -> impl Iterator<Item = Entry> {

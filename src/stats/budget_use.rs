@@ -30,6 +30,10 @@ impl BudgetUse {
         Self { replay: Replay::new(policy, vantage), limits, sampled: Time::EPOCH }
     }
 
+    pub const fn name_no_causes(&mut self) {
+        self.replay.name_no_causes();
+    }
+
     /// Names the limit behind a refusal, if the attempt does not and the policy can.
     pub fn observe(&mut self, attempt: &mut Attempt, bins: &mut Bins) {
         if self.limits.is_empty() {

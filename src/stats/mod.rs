@@ -77,6 +77,11 @@ impl Recorder {
         self.interval_ends = self.start + self.interval_starts + length;
     }
 
+    /// For a source that has worked out its refusals' causes: one that names no limit then stays unexplained.
+    pub const fn name_no_causes(&mut self) {
+        self.budgets.name_no_causes();
+    }
+
     pub const fn policy(&self) -> &Policy {
         &self.policy
     }

@@ -24,6 +24,8 @@ pub struct AuditSummary {
     /// How far a time in the log can be off.
     pub precision_ms: f64,
     pub files: Vec<LogFile>,
+    /// Those of the `assumptions` that the log and the policy left to the audit.
+    pub assumed: Vec<String>,
 }
 
 /// One limit's part in the refusals.

@@ -1,3 +1,4 @@
 //! The binary, run as users run it, on loopback.
 
+mod audit;
 mod support;
