@@ -10,6 +10,7 @@ pub mod compare;
 pub mod fit;
 pub mod headers;
 pub mod judge;
+pub mod kubernetes;
 pub mod limiter;
 pub mod live;
 pub mod load;

@@ -3,9 +3,11 @@
 mod audit;
 mod exit;
 mod init;
+mod kubernetes;
 mod mock;
 mod output;
 mod run;
+mod schema;
 mod signals;
 mod watch;
 
@@ -30,6 +32,8 @@ enum Command {
     Mock(mock::Args),
     Audit(Box<audit::Args>),
     Init(init::Args),
+    Kubernetes(kubernetes::Args),
+    Schema(schema::Args),
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  quotabench completions bash > ~/.local/share/bash-completion/completions/quotabench"
@@ -47,6 +51,8 @@ pub fn main() -> ExitCode {
         Command::Mock(args) => mock::run(args),
         Command::Audit(args) => audit::run(*args),
         Command::Init(args) => init::run(args),
+        Command::Kubernetes(args) => kubernetes::run(args),
+        Command::Schema(args) => schema::run(args),
         Command::Completions { shell } => completions(shell),
     };
     ended

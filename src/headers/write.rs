@@ -60,7 +60,9 @@ pub fn write_headers(
             headers.extend(PLAIN.into_iter().zip([main.capacity, main.remaining, reset].map(HeaderValue::from)))
         }
         Dialect::XRatelimit => {
-            let epoch = (now + main.next_in - Time::EPOCH).ceil_secs();
+            // GitHub's headers are about its primary limit, whichever one refused.
+            let main = all().next().filter(|first| first.limit != main.limit).unwrap_or(main);
+            let (used, epoch) = (main.capacity - main.remaining, (now + main.next_in - Time::EPOCH).ceil_secs());
             headers
                 .extend(PREFIXED.into_iter().zip([main.capacity, main.remaining, used, epoch].map(HeaderValue::from)));
         }

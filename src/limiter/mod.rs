@@ -8,6 +8,8 @@ mod claim;
 mod fixed_window;
 mod hindsight;
 mod meter;
+#[cfg(test)]
+mod properties;
 mod replay;
 mod sliding_counter;
 mod sliding_log;

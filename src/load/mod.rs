@@ -19,7 +19,7 @@ mod worker;
 pub use answer::{Answer, BodyLimits};
 pub use requests::IDEMPOTENCY_KEY;
 pub use review::explain_client;
-pub use run::{Options, Run, SetupError, Shard};
+pub use run::{Options, Run, SetupError, Shard, check_sendable};
 pub use secrets::KeySecrets;
 pub use target::{Target, TargetError};
 pub use transport::{HttpVersion, Line, Outgoing, Transport, TransportOptions, install_tls_provider};

@@ -76,6 +76,21 @@ impl<E: Into<anyhow::Error>> From<E> for SetupError {
     }
 }
 
+/// The checks that need neither secrets nor the target. Gives the part of the workload to send.
+pub fn check_sendable(scenario: &Scenario, options: &Options) -> anyhow::Result<Share> {
+    let has_jobs = !scenario.workload.jobs.is_empty();
+    anyhow::ensure!(
+        has_jobs,
+        "{} has no [jobs], so there is nothing to send; `quotabench init` lists examples",
+        scenario.name
+    );
+    if options.target.is_some() {
+        consent::check_allowed(scenario, &options.allow)?;
+    }
+    consent::check_ids(scenario)?;
+    Ok(shard_share(scenario, options)?)
+}
+
 /// A run that has passed its checks.
 pub struct Run {
     scenario: Scenario,
@@ -93,18 +108,7 @@ pub struct Run {
 impl Run {
     /// Checks all that can be checked without sending anything.
     pub fn prepare(scenario: Scenario, options: Options) -> Result<Self, SetupError> {
-        if scenario.workload.jobs.is_empty() {
-            return Err(anyhow::anyhow!(
-                "{} has no [jobs], so there is nothing to send; `quotabench init` lists examples",
-                scenario.name
-            )
-            .into());
-        }
-        if options.target.is_some() {
-            consent::check_allowed(&scenario, &options.allow)?;
-        }
-        consent::check_ids(&scenario)?;
-        let share = shard_share(&scenario, &options)?;
+        let share = check_sendable(&scenario, &options)?;
         let secrets = Secrets::read(&scenario, options.target.is_some(), |key| share.has_key(key))?;
         let (target, mock) = match &options.target {
             Some(target) => (target.clone(), None),

@@ -33,6 +33,10 @@ impl Target {
         self.url.scheme() == "https"
     }
 
+    pub fn may_hold_secret(&self) -> bool {
+        self.url.query().is_some() || self.basic_credentials().is_some()
+    }
+
     /// The value of `Host`.
     pub fn authority(&self) -> &str {
         &self.url[Position::BeforeHost..Position::AfterPort]

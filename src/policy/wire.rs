@@ -33,7 +33,7 @@ pub enum Dialect {
     /// `RateLimit: "name";r=0;t=1`, with `RateLimit-Policy`.
     #[serde(rename = "draft-10")]
     Draft10,
-    /// `X-RateLimit-Limit`, `-Remaining`, `-Used` and `-Reset` in epoch seconds.
+    /// `X-RateLimit-Limit`, `-Remaining`, `-Used` and `-Reset` in epoch seconds, for the first limit.
     XRatelimit,
     /// `X-Shopify-Shop-Api-Call-Limit: used/size`, and `Retry-After: 2.0`.
     Shopify,

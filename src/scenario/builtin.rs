@@ -21,6 +21,10 @@ impl Builtin {
         "compudime-shared-budgets",
         "partner",
         "compudime",
+        "github",
+        "stripe",
+        "shopify-rest",
+        "openai",
     ];
 
     pub fn named(name: &str) -> Option<Self> {

@@ -18,6 +18,8 @@ mod pages;
 mod requests;
 mod rows;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use builtin::Builtin;

@@ -7,11 +7,13 @@ use super::error::{Field, ScenarioError};
 /// Fields that hold text even when it looks like a number or a table.
 const TEXT_FIELDS: [&str; 6] = ["name", "title", "body", "key", "group", "store"];
 
-/// A body replaces a body file beneath it, and the other way round.
+/// Of two fields that exclude each other, the one in the upper layer stands.
 pub fn drop_alternative(table: &mut Table, name: &str) {
     match name {
         "body" => drop(table.remove("body_file")),
         "body_file" => drop(table.remove("body")),
+        "rate" => drop(table.remove("concurrent")),
+        "concurrent" => drop(table.remove("rate")),
         _ => {}
     }
 }
