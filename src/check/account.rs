@@ -6,6 +6,8 @@ use super::drill::Drill;
 use super::run::{Ending, Exchange, Run};
 use super::verdicts::Bench;
 use crate::attempt::{Attempt, Idempotency, Outcome};
+use crate::mock::Unmatched;
+use crate::report::words::counted;
 use crate::scenario::CheckOptions;
 use crate::summary::{CheckSummary, DrillRun, DrillStep, Summary, Verdict};
 use crate::time::Span;
@@ -13,10 +15,14 @@ use crate::time::Span;
 /// Besides the drilled call's own attempts, a run's timeline has this many requests.
 const MOST_STEPS: usize = 30;
 const LAST_LINES: usize = 8;
+/// The folder for the client's output.
+pub const OUTPUTS: &str = "client";
 
 /// Sets the summary's verdicts and its `check` part.
-pub fn fill(summary: &mut Summary, bench: &Bench<'_>, options: &CheckOptions) {
-    let mut check = CheckSummary { accepted: options.accept.clone(), ..CheckSummary::default() };
+pub fn fill(summary: &mut Summary, bench: &Bench<'_>, options: &CheckOptions, unmatched: &Unmatched) {
+    summary.assumptions.extend(unmatched.assumption());
+    let unmatched = unmatched.0.iter().cloned().collect();
+    let mut check = CheckSummary { accepted: options.accept.clone(), unmatched, ..CheckSummary::default() };
     summary.verdicts.clear();
     for (rule, ruling) in bench.rulings() {
         let is_telling = matches!(ruling.finding.verdict, Verdict::Fail | Verdict::Inconclusive);
@@ -65,7 +71,12 @@ fn trouble(run: &Run, options: &CheckOptions) -> Option<String> {
 }
 
 pub fn output_path(run: &Run) -> String {
-    format!("client/{}.log", run.name)
+    format!("{OUTPUTS}/{}.log", run.name)
+}
+
+/// A line for the terminal on a run that has just ended.
+pub fn progress(run: &Run) -> String {
+    format!("  {:<14} {}, {}", run.name, counted(run.exchanges.len() as u64, "request"), conduct(run))
 }
 
 fn described(run: &Run, bench: &Bench<'_>) -> DrillRun {

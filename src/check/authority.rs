@@ -10,9 +10,12 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tempfile::NamedTempFile;
 use tokio_rustls::TlsAcceptor;
+
+use crate::load::install_tls_provider;
 
 /// Where OpenSSL, Go, Ruby, httpx, requests, curl, Node, Deno and the AWS tools look for roots to trust.
 const TRUST_VARIABLES: [&str; 6] =
@@ -39,9 +42,9 @@ impl Authority {
         leaf.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         let chain = vec![leaf.signed_by(&key, &root)?.der().clone()];
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which loopback does not need")]
-        let provider = rustls::crypto::ring::default_provider();
-        let config = ServerConfig::builder_with_provider(Arc::new(provider))
+        install_tls_provider();
+        let provider = CryptoProvider::get_default().context("TLS is not set up")?;
+        let config = ServerConfig::builder_with_provider(Arc::clone(provider))
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;

@@ -6,6 +6,7 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::task::JoinHandle;
@@ -33,9 +34,7 @@ impl Child {
         let mut builder = Command::new(program);
         builder.args(arguments).envs(environment.iter().map(|(name, value)| (name, value)));
         builder.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        #[cfg(unix)]
-        builder.process_group(0);
-        let mut process = builder.spawn()?;
+        let mut process = builder.process_group(0).spawn()?;
         let stop_reading = CancellationToken::new();
         let stdout = process.stdout.take().map(|pipe| tokio::spawn(keep(pipe, stop_reading.clone())));
         let stderr = process.stderr.take().map(|pipe| tokio::spawn(keep(pipe, stop_reading.clone())));
@@ -54,7 +53,7 @@ impl Child {
 
     /// Ends the whole group, and gives what it wrote: standard output, then standard error.
     pub async fn end(mut self) -> Vec<u8> {
-        self.group.signal(false);
+        self.group.signal(Signal::TERM);
         let has_exited = timeout(TO_TIDY_UP, self.process.wait()).await.is_ok();
         drop(self.group);
         if !has_exited {
@@ -97,22 +96,17 @@ async fn keep(mut pipe: impl AsyncRead + Unpin, stop: CancellationToken) -> Vec<
 struct Group(Option<u32>);
 
 impl Group {
-    #[cfg(unix)]
-    fn signal(&self, is_final: bool) {
-        use rustix::process::{Pid, Signal, kill_process_group};
+    fn signal(&self, signal: Signal) {
         if let Some(group) = self.0.and_then(|id| Pid::from_raw(id as i32)) {
             // The group may be empty already.
-            let _ = kill_process_group(group, if is_final { Signal::KILL } else { Signal::TERM });
+            let _ = kill_process_group(group, signal);
         }
     }
-
-    #[cfg(not(unix))]
-    fn signal(&self, _is_final: bool) {}
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.signal(true);
+        self.signal(Signal::KILL);
     }
 }
 
@@ -132,9 +126,7 @@ impl Strays {
 
     /// Call only while no client runs. Each death can hand over more, so it goes on until none is left.
     pub fn end(&self) {
-        #[cfg(target_os = "linux")]
         loop {
-            use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
             let strays = children().into_iter().filter(|id| !self.others.contains(id)).filter_map(Pid::from_raw);
             let end = |&stray: &Pid| {
                 kill_process(stray, Signal::KILL).and_then(|()| waitpid(Some(stray), WaitOptions::empty())).is_ok()

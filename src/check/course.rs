@@ -1,5 +1,7 @@
 //! The course of one check: two undisturbed runs, then drills until every answer is in. It starts no process itself.
 
+use std::rc::Rc;
+
 use super::drill::{Drill, Script, pick};
 use super::habits::Habits;
 use super::run::Run;
@@ -24,7 +26,7 @@ pub struct Course<'a> {
     options: &'a CheckOptions,
     is_parallel: bool,
     names: Names,
-    habits: Habits,
+    habits: Rc<Habits>,
     runs: Vec<Run>,
 }
 
@@ -32,7 +34,7 @@ impl<'a> Course<'a> {
     /// `keys` names the keys that attempts refer to.
     pub fn new(policy: &'a Policy, options: &'a CheckOptions, keys: Vec<String>, is_parallel: bool) -> Self {
         let names = Names { jobs: Vec::new(), keys };
-        Self { policy, options, is_parallel, names, habits: Habits::default(), runs: Vec::new() }
+        Self { policy, options, is_parallel, names, habits: Rc::default(), runs: Vec::new() }
     }
 
     pub fn bench(&self) -> Bench<'_> {
@@ -59,18 +61,19 @@ impl<'a> Course<'a> {
         drills.iter().enumerate().map(cue).collect()
     }
 
-    pub fn script(&self, drill: Drill) -> Script<'_> {
+    pub fn script(&self, drill: Drill) -> Script {
         let target =
             self.runs.first().filter(|_| !drill.is_undisturbed()).and_then(|first| pick(drill, &self.habits, first));
-        Script::new(drill, &self.habits, target, self.policy.rules.level(Rule::KeyPause) != Level::Off)
+        Script::new(drill, Rc::clone(&self.habits), target, self.policy.rules.level(Rule::KeyPause) != Level::Off)
     }
 
-    pub fn add(&mut self, mut run: Run) {
+    /// Takes a run that has ended, and gives it back with its retries linked.
+    pub fn add(&mut self, mut run: Run) -> &Run {
         if let [first] = &mut self.runs[..] {
-            self.habits = Habits::learn(first, &run);
+            self.habits = Rc::new(Habits::learn(first, &run));
             retries::link(first, &self.habits);
         }
         retries::link(&mut run, &self.habits);
-        self.runs.push(run);
+        self.runs.push_mut(run)
     }
 }

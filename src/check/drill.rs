@@ -1,5 +1,7 @@
 //! The drills, and the script that plays one: which answer each request gets, and when the run can end.
 
+use std::rc::Rc;
+
 use super::habits::{Habits, Level, Prints, Twins};
 use super::request::Request;
 use super::retries::{Likeness, likeness};
@@ -139,9 +141,9 @@ struct Picked {
     company: Option<Level>,
 }
 
-pub struct Script<'a> {
+pub struct Script {
     drill: Drill,
-    habits: &'a Habits,
+    habits: Rc<Habits>,
     target: Option<Prints>,
     /// Whether to stay for another call after the wait.
     judges_pause: bool,
@@ -153,8 +155,8 @@ pub struct Script<'a> {
     pub ends_at: Option<Time>,
 }
 
-impl<'a> Script<'a> {
-    pub const fn new(drill: Drill, habits: &'a Habits, target: Option<Prints>, judges_pause: bool) -> Self {
+impl Script {
+    pub const fn new(drill: Drill, habits: Rc<Habits>, target: Option<Prints>, judges_pause: bool) -> Self {
         let (picked, ends_at) = (None, None);
         Self {
             drill,
@@ -221,7 +223,7 @@ impl<'a> Script<'a> {
     }
 
     fn is_retry(&self, picked: &Picked, request: &Request, prints: Prints) -> bool {
-        match likeness(self.habits, (&picked.request, picked.prints), (request, prints)) {
+        match likeness(&self.habits, (&picked.request, picked.prints), (request, prints)) {
             // Among calls that run side by side and differ only in an id, the id must be the same.
             Some(Likeness::Same(level)) => picked.company.is_none_or(|twins| level < twins || level == Level::Exact),
             Some(likeness) => likeness < Likeness::Novel,

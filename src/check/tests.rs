@@ -14,7 +14,7 @@ use Verdict::{Fail, Inconclusive, NotExercised, Pass};
 
 /// The client's view of one run.
 struct World<'a> {
-    script: Script<'a>,
+    script: Script,
     drill: Drill,
     options: &'a crate::scenario::CheckOptions,
     now: Time,
@@ -122,7 +122,7 @@ fn check_with(scenario: &str, client: impl Fn(&mut World<'_>)) -> Summary {
     }
     let mut summary =
         Summary { name: "sync".into(), command: crate::summary::Command::Check, complete: true, ..Summary::default() };
-    super::account::fill(&mut summary, &course.bench(), &scenario.check);
+    super::account::fill(&mut summary, &course.bench(), &scenario.check, &Default::default());
     summary
 }
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use super::exit::{Exit, Failure};
 use super::output::{Output, ScenarioArgs, note};
 use super::signals::Signals;
+use super::upstream::UpstreamArgs;
 use super::watch::{Watch, show_progress};
 use crate::clock;
 use crate::live::Live;
@@ -15,7 +16,8 @@ use crate::mock::Server;
 #[command(after_help = "Examples:
   quotabench mock partner
   quotabench mock compudime --listen 127.0.0.1:8080 --set api.latency=200ms
-  quotabench mock partner --set api.credits=100 --set api.faults.errors=2%")]
+  quotabench mock partner --set api.credits=100 --set api.faults.errors=2%
+  quotabench mock api.toml --upstream http://127.0.0.1:4010 --allow write")]
 pub struct Args {
     #[command(flatten)]
     scenario: ScenarioArgs,
@@ -24,6 +26,8 @@ pub struct Args {
     listen: SocketAddr,
     #[command(flatten)]
     watch: Watch,
+    #[command(flatten)]
+    upstream: UpstreamArgs,
     #[command(flatten)]
     output: Output,
 }
@@ -43,9 +47,10 @@ pub fn run(args: Args) -> Result<Exit, Failure> {
 async fn serve(args: Args) -> Result<Exit, Failure> {
     let scenario = args.scenario.load()?;
     let (folder, live) = (args.output.folder(&scenario.name)?, Live::new(&scenario.policy));
+    let upstream = args.upstream.connect(&scenario).await?.map(|(upstream, _)| upstream);
     let mut signals = Signals::listen()?;
     args.watch.serve_metrics(&live).await?;
-    let server = Server::recorded(&scenario, args.listen, Some(folder.path()), live.gauge())?;
+    let server = Server::recorded(&scenario, args.listen, Some(folder.path()), live.gauge(), upstream)?;
     note(format!("Serving {} at {} for any key. Press Ctrl-C for the report.", scenario.policy.title, server.url()));
     tokio::select! {
         _ = signals.next() => {}

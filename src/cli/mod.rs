@@ -1,6 +1,7 @@
 //! The command line: a short file for each command.
 
 mod audit;
+mod check;
 mod exit;
 mod init;
 mod kubernetes;
@@ -9,6 +10,7 @@ mod output;
 mod run;
 mod schema;
 mod signals;
+mod upstream;
 mod watch;
 
 use std::io::Write;
@@ -30,6 +32,7 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Mock(mock::Args),
+    Check(check::Args),
     Audit(Box<audit::Args>),
     Init(init::Args),
     Kubernetes(kubernetes::Args),
@@ -49,6 +52,7 @@ pub fn main() -> ExitCode {
     let ended = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Mock(args) => mock::run(args),
+        Command::Check(args) => check::run(args),
         Command::Audit(args) => audit::run(*args),
         Command::Init(args) => init::run(args),
         Command::Kubernetes(args) => kubernetes::run(args),

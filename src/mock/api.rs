@@ -3,18 +3,20 @@
 use std::net::IpAddr;
 
 use bytes::Bytes;
+use http::header::{HOST, LINK, RETRY_AFTER};
 use http::request::Parts;
+use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, Method, Response};
 
 use super::callers::{Callers, MOST_STRANGERS};
 use super::replays::{MOST_REPLAYS, Replays};
 use super::replies::{Occasion, Replies, Reply};
-use crate::attempt::{Attempt, Idempotency, Wait};
+use crate::attempt::{Attempt, Caller, Idempotency, Wait};
 use crate::headers::write_headers;
 use crate::judge::hash_idempotency_key;
-use crate::limiter::Request;
+use crate::limiter::{Refused, Request};
 use crate::load::IDEMPOTENCY_KEY;
-use crate::policy::{Dialect, Policy, Routes};
+use crate::policy::{Dialect, LimitId, OperationId, Pages, Policy, Routes};
 use crate::provider::{Decision, Provider};
 use crate::report::words::count;
 use crate::scenario::Scenario;
@@ -31,6 +33,23 @@ pub struct Incoming<'a> {
     /// The start of the body, if it is a long one.
     pub body: &'a [u8],
     pub peer: IpAddr,
+}
+
+/// Where a request leads.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Route {
+    pub operation: Option<OperationId>,
+    pub is_catalog: bool,
+}
+
+/// An answer that a drill gives, whatever the limits say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Forced {
+    Admit,
+    /// With the wait to announce.
+    Refuse(Span),
+    Exhaust,
+    Drop,
 }
 
 /// What to do about a request.
@@ -80,30 +99,45 @@ impl Api {
 
     /// Follow an attempt that was not refused with [`Api::answered`].
     pub fn handle(&mut self, incoming: Incoming<'_>, now: Time) -> Handled {
-        let head = incoming.head;
-        self.serial += 1;
-        let mut occasion =
-            Occasion { seed: self.seed, serial: self.serial, caller: Default::default(), wait: Span::ZERO };
-        let Some(caller) = self.callers.identify(&head.headers, incoming.peer, now) else {
-            self.turned_away += 1;
-            let reply = Reply::plain(503, r#"{"error":"the mock has too many keys in use"}"#);
-            return Handled {
-                response: Some(reply.respond(HeaderMap::new(), occasion)),
-                attempt: None,
-                is_catalog: false,
-            };
+        if let Some(caller) = self.callers.identify(&incoming.head.headers, incoming.peer, now) {
+            return self.handle_for(incoming, caller, now, None);
+        }
+        self.turned_away += 1;
+        let reply = Reply::plain(503, r#"{"error":"the mock has too many keys in use"}"#);
+        let response = Some(reply.respond(HeaderMap::new(), self.occasion(Caller::default())));
+        Handled { response, attempt: None, is_catalog: false }
+    }
+
+    const fn occasion(&self, caller: Caller) -> Occasion {
+        Occasion { seed: self.seed, serial: self.serial, caller, wait: Span::ZERO }
+    }
+
+    pub fn route(&self, head: &Parts) -> Route {
+        let find = |path: &str| {
+            let is_catalog =
+                head.method == Method::GET && self.replies.catalog.as_ref().is_some_and(|(own, _)| own == path);
+            let operation = if is_catalog { None } else { self.routes.find(Some(head.method.as_str()), path) };
+            (is_catalog || operation.is_some()).then_some(Route { operation, is_catalog })
         };
-        occasion.caller = caller;
-        let catalog =
-            self.replies.catalog.as_ref().filter(|(path, _)| head.method == Method::GET && path == head.uri.path());
-        let operation = catalog.map_or_else(|| self.routes.find(Some(head.method.as_str()), head.uri.path()), |_| None);
+        let below_base = || head.uri.path().strip_prefix(self.policy.answers.base_path.as_deref()?);
+        find(head.uri.path()).or_else(|| find(below_base()?)).unwrap_or_default()
+    }
+
+    /// Like [`Api::handle`], for a known caller. A `forced` answer spends nothing, and needs no [`Api::answered`].
+    pub fn handle_for(&mut self, incoming: Incoming<'_>, caller: Caller, now: Time, forced: Option<Forced>) -> Handled {
+        self.serial += 1;
+        let (head, mut occasion) = (incoming.head, self.occasion(caller));
+        let Route { operation, is_catalog } = self.route(head);
         let request = Request { caller, operation };
         let idempotency = head.headers.get(IDEMPOTENCY_KEY).map(|value| hash_idempotency_key(value.as_bytes()));
         let replay_key =
             idempotency.filter(|_| self.policy.answers.idempotent_replay).map(|hash| (hash, caller.key, operation));
         let replayed = replay_key.and_then(|key| self.replays.find(&key));
 
-        let decision = self.provider.decide(now, request, replayed.is_some() || catalog.is_some());
+        let decision = match forced {
+            None => self.provider.decide(now, request, replayed.is_some() || is_catalog),
+            Some(forced) => self.as_decided(forced, request),
+        };
         let mut attempt = Attempt {
             answered: now + self.policy.latency,
             operation,
@@ -119,23 +153,48 @@ impl Api {
                     (None, Some(key)) => self.replays.store(key, self.serial),
                     (None, None) => {}
                 }
+                let catalog = self.replies.catalog.as_ref().filter(|_| is_catalog);
                 Some(catalog.map_or_else(|| self.replies.success(operation), |(_, reply)| reply))
             }
             Decision::Refused(refused) => {
-                (refusal, occasion.wait) = (Some(refused), refused.wait);
-                (attempt.answered, attempt.limit, attempt.wait) =
-                    (now, Some(refused.limit), self.as_announced(refused.wait));
+                (attempt.answered, attempt.wait, occasion.wait) = (now, self.as_announced(refused.wait), refused.wait);
+                refusal = Some(refused).filter(|_| !self.policy.limits.is_empty());
+                attempt.limit = Some(refused.limit).filter(|_| forced.is_none());
                 headers.extend(self.names_limits.then(|| (LIMIT_HEADER, refused.limit.index().into())));
-                Some(self.replies.refusal_by(refused.limit))
+                if let (None, Wait::Standard(wait)) = (refusal, attempt.wait) {
+                    headers.insert(RETRY_AFTER, wait.ceil_secs().into());
+                }
+                Some(refusal.map_or(&self.replies.refusal, |refused| self.replies.refusal_by(refused.limit)))
             }
             Decision::Exhausted => Some(&self.replies.exhausted),
             Decision::ServerError => Some(&self.replies.server_error),
             Decision::Dropped => None,
         };
         write_headers(&mut headers, &self.policy, self.provider.limiter(), now, request, refusal);
-        let response = reply.map(|reply| reply.respond(headers, occasion));
+        let mut response = reply.map(|reply| reply.respond(headers, occasion));
+        if let (Decision::Success, Some(pages), Some(response)) =
+            (decision, self.replies.pages(operation), &mut response)
+        {
+            turn_to_page(response, pages, incoming);
+        }
         attempt.status = response.as_ref().map(|response| response.status().as_u16());
-        Handled { response, attempt: Some(attempt), is_catalog: catalog.is_some() }
+        Handled { response, attempt: Some(attempt), is_catalog }
+    }
+
+    /// A forced refusal looks like one from a limit that counts the request and computes its waits.
+    fn as_decided(&self, forced: Forced, request: Request) -> Decision {
+        let unfitness = |&limit: &LimitId| {
+            (self.provider.limiter().claim(limit, request).is_none(), self.policy.limit(limit).retry_after)
+        };
+        match forced {
+            Forced::Admit => Decision::Success,
+            Forced::Refuse(wait) => Decision::Refused(Refused {
+                limit: self.policy.limit_ids().min_by_key(unfitness).unwrap_or(LimitId::new(0)),
+                wait,
+            }),
+            Forced::Exhaust => Decision::Exhausted,
+            Forced::Drop => Decision::Dropped,
+        }
     }
 
     fn as_announced(&self, wait: Span) -> Wait {
@@ -168,4 +227,17 @@ impl Api {
             ));
         }
     }
+}
+
+/// The scheme and host by which the client reached the mock. A proxy's tunnel leaves its scheme as an extension.
+pub fn origin(head: &Parts) -> String {
+    let host = head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or("localhost");
+    format!("{}://{host}", head.extensions.get().unwrap_or(&Scheme::HTTP))
+}
+
+fn turn_to_page(response: &mut Response<Bytes>, pages: &Pages, Incoming { head, body, .. }: Incoming<'_>) {
+    let page = pages.page(&(origin(head) + head.uri.path()), head.uri.query().unwrap_or_default(), body);
+    let link = page.next_url.and_then(|url| format!("<{url}>; rel=\"next\"").parse().ok());
+    response.headers_mut().extend(link.map(|link| (LINK, link)));
+    *response.body_mut() = page.body.into();
 }

@@ -2,17 +2,24 @@
 
 mod api;
 mod callers;
+pub(crate) mod connections;
 mod replays;
 mod replies;
 mod serve;
+mod unmatched;
+mod upstream;
 mod witness;
 
 pub use api::LIMIT_HEADER;
+pub(crate) use api::{Api, Forced, Handled, Incoming};
+pub(crate) use unmatched::Unmatched;
+pub use upstream::Upstream;
 
 use std::cell::RefCell;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -26,7 +33,6 @@ use crate::live::Gauge;
 use crate::results::{Finished, Recording, mark_running};
 use crate::scenario::Scenario;
 use crate::summary::{Command, Summary};
-use api::Api;
 use serve::State;
 use witness::Witness;
 
@@ -45,7 +51,7 @@ pub struct Server {
 impl Server {
     /// Serves a scenario's API on a free loopback port, and writes no files.
     pub fn start(scenario: &Scenario) -> anyhow::Result<Self> {
-        Self::recorded(scenario, ANY_PORT, None, Gauge::default())
+        Self::recorded(scenario, ANY_PORT, None, Gauge::default(), None)
     }
 
     /// Like [`Server::start`], with attempts streamed to `folder` and live figures to `gauge`.
@@ -54,6 +60,7 @@ impl Server {
         address: SocketAddr,
         folder: Option<&Path>,
         gauge: Gauge,
+        upstream: Option<Upstream>,
     ) -> anyhow::Result<Self> {
         // Bound first, so that a port in use leaves no files behind.
         let listening = listen(address)?;
@@ -63,17 +70,22 @@ impl Server {
             let (begun, _) = recording.stats.clone().finish(Command::Mock, start);
             mark_running(folder, &Summary { name: scenario.name.clone(), ..begun })?;
         }
-        Self::spawn(scenario, listening, Some(Witness::new(recording, gauge)))
+        Self::spawn(scenario, listening, Some(Witness::new(recording, gauge)), upstream)
     }
 
     /// For `run`: it records nothing, and names the limit behind each refusal in [`LIMIT_HEADER`].
     pub(crate) fn embedded(scenario: &Scenario) -> anyhow::Result<Self> {
-        Self::spawn(scenario, listen(ANY_PORT)?, None)
+        Self::spawn(scenario, listen(ANY_PORT)?, None, None)
     }
 
-    fn spawn(scenario: &Scenario, socket: TcpSocket, witness: Option<Witness>) -> anyhow::Result<Self> {
+    fn spawn(
+        scenario: &Scenario,
+        socket: TcpSocket,
+        witness: Option<Witness>,
+        upstream: Option<Upstream>,
+    ) -> anyhow::Result<Self> {
         let address = socket.local_addr()?;
-        let state = State { api: Api::new(scenario, witness.is_none()), witness };
+        let state = State { api: Api::new(scenario, witness.is_none()), witness, upstream: upstream.map(Arc::new) };
         let (stop, (tell, told)) = (CancellationToken::new(), std::sync::mpsc::channel());
         let stopped = stop.clone();
         let thread = std::thread::Builder::new().name("mock".to_owned()).spawn(move || {
@@ -116,9 +128,13 @@ impl Server {
     pub(crate) fn close(self) -> Finished {
         drop(self.stop);
         let state = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let Some(State { api, witness: Some(witness) }) = state else { return Summary::default().into() };
+        let Some(State { api, witness: Some(witness), upstream }) = state else { return Summary::default().into() };
         let mut finished = witness.finish(clock::now());
         api.report(&mut finished.summary);
+        if let Some(upstream) = upstream {
+            finished.summary.target = Some(upstream.origin());
+            finished.summary.warnings.extend(upstream.withheld().map(|withheld| withheld + "."));
+        }
         (finished.summary.name, finished.summary.fingerprint) = self.heading;
         finished
     }

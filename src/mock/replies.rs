@@ -9,7 +9,7 @@ use rand::RngExt;
 use rand_pcg::Pcg64;
 
 use crate::attempt::Caller;
-use crate::policy::{AnswerValue, Canned, LimitId, OperationId, Policy};
+use crate::policy::{AnswerValue, Canned, LimitId, OperationId, Pages, Policy};
 use crate::template::Template;
 use crate::time::Span;
 
@@ -99,6 +99,10 @@ pub struct Replies {
     unmatched: Reply,
     by_operation: Vec<Reply>,
     by_limit: Vec<Reply>,
+    /// For a refusal that no limit stands behind.
+    pub refusal: Reply,
+    /// By operation.
+    pages: Vec<Option<Pages>>,
     pub exhausted: Reply,
     pub server_error: Reply,
     /// With its path.
@@ -113,6 +117,7 @@ impl Replies {
         let special = |general: &Reply, all: &[(String, Canned)], name: &str| {
             all.iter().filter(|(own, _)| own == name).fold(general.clone(), |reply, (_, canned)| reply.but(canned))
         };
+        let pages = |name: &str| answers.pages.iter().find(|(own, _)| own == name).map(|(_, pages)| pages.clone());
         let catalog = policy.wire.catalog.as_ref().map(|catalog| {
             let listing =
                 catalog.write(policy.operations.iter().map(|operation| (operation.name.as_str(), operation.kind)));
@@ -125,6 +130,8 @@ impl Replies {
                 .map(|one| special(&success, &answers.by_operation, &one.name))
                 .collect(),
             by_limit: policy.limits.iter().map(|one| special(&refusal, &answers.by_limit, &one.name)).collect(),
+            refusal,
+            pages: policy.operations.iter().map(|one| pages(&one.name)).collect(),
             unmatched: success,
             exhausted: Reply::plain(402, r#"{"error":"insufficient credits"}"#).but(&answers.exhausted),
             server_error: Reply::plain(500, r#"{"error":"a seeded fault"}"#),
@@ -134,6 +141,10 @@ impl Replies {
 
     pub fn success(&self, operation: Option<OperationId>) -> &Reply {
         operation.map_or(&self.unmatched, |operation| &self.by_operation[operation.index()])
+    }
+
+    pub fn pages(&self, operation: Option<OperationId>) -> Option<&Pages> {
+        self.pages[operation?.index()].as_ref()
     }
 
     pub fn refusal_by(&self, limit: LimitId) -> &Reply {

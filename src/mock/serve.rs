@@ -1,84 +1,62 @@
-//! The mock's connections: reading requests within bounds, and answering on time.
+//! The mock on its connections: each request is decided, recorded and answered on time.
 
 use std::cell::RefCell;
 use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Response, StatusCode};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Body;
-use hyper::server::conn::http1;
+use http::StatusCode;
+use http::request::Parts;
+use http_body_util::Full;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use super::api::{Api, Handled, Incoming};
+use super::connections::{self, MOST_BODY_BYTES, Served};
+use super::upstream::Upstream;
 use super::witness::Witness;
 use crate::attempt::Outcome;
 use crate::clock;
 use crate::limiter::Request;
 
-const MOST_CONNECTIONS: usize = 10_000;
-const MOST_HEAD_BYTES: usize = 64 << 10;
-const MOST_BODY_BYTES: u64 = 64 << 20;
-/// Enough of a body to tell a retry by. The rest is read and dropped.
+/// Enough of a body to tell a retry by.
 const KEPT_BODY_BYTES: usize = 16 << 10;
-/// For a request's head or body, and for an idle connection. It is no round number of seconds, so that a
-/// client that comes back after an announced wait does not race the closing.
-const PATIENCE: Duration = Duration::from_millis(125_500);
 
 pub struct State {
     pub api: Api,
     /// The embedded mock has none, since its generator keeps the record.
     pub witness: Option<Witness>,
+    pub upstream: Option<Arc<Upstream>>,
 }
 
 /// `None` once the mock has stopped.
 pub type Shared = Rc<RefCell<Option<State>>>;
 
-/// Serves until it is dropped.
-pub async fn accept(listener: TcpListener, shared: Shared) {
-    let places = std::sync::Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    let mut http = http1::Builder::new();
-    // Some clients look headers up by their exact spelling.
-    http.title_case_headers(true).writev(false).max_buf_size(MOST_HEAD_BYTES);
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-    while let Ok(place) = std::sync::Arc::clone(&places).acquire_owned().await {
-        let Ok((stream, peer)) = listener.accept().await else {
-            // Most likely out of file descriptors, which only closing connections can mend.
-            tokio::time::sleep(Duration::from_millis(20)).await;
-            continue;
-        };
-        // Without this an answer is only slower.
-        let _ = stream.set_nodelay(true);
-        let shared = Rc::clone(&shared);
-        let service = service_fn(move |request| answer(Rc::clone(&shared), request, peer.ip()));
-        let connection = http.serve_connection(TokioIo::new(stream), service);
-        tokio::task::spawn_local(async move {
-            // A client that breaks its connection or sends nonsense has been dealt with by then.
-            let _ = connection.await;
-            drop(place);
-        });
-    }
+/// The connection that a request came on.
+#[derive(Clone, Copy)]
+struct Line {
+    peer: IpAddr,
+    number: u64,
+    kept_body_bytes: usize,
 }
 
-/// `None` for a body past the limit.
-async fn read_body(mut body: hyper::body::Incoming) -> io::Result<Option<Bytes>> {
-    let (mut kept, mut length) = (Bytes::new(), 0);
-    while length + body.size_hint().lower() <= MOST_BODY_BYTES {
-        let Some(frame) = (if body.is_end_stream() { None } else { body.frame().await }) else { return Ok(Some(kept)) };
-        let Ok(mut data) = frame.map_err(io::Error::other)?.into_data() else { continue };
-        length += data.len() as u64;
-        data.truncate(KEPT_BODY_BYTES - kept.len());
-        if !data.is_empty() {
-            kept = if kept.is_empty() { data } else { [kept, data].concat().into() };
-        }
-    }
-    Ok(None)
+/// Serves until it is dropped.
+pub async fn accept(listener: TcpListener, shared: Shared) {
+    let forwards = shared.borrow().as_ref().is_some_and(|state| state.upstream.is_some());
+    let kept_body_bytes = if forwards { MOST_BODY_BYTES } else { KEPT_BODY_BYTES };
+    let (http, mut number) = (connections::http(), 0);
+    let serve = |stream, peer| {
+        number += 1;
+        let (shared, line) = (Rc::clone(&shared), Line { peer, number, kept_body_bytes });
+        http.serve_connection(
+            TokioIo::new(stream),
+            service_fn(move |request| answer(Rc::clone(&shared), request, line)),
+        )
+    };
+    connections::accept(listener, serve).await;
 }
 
 /// Frees an admitted request's place under concurrency limits, even if its client leaves first.
@@ -93,37 +71,60 @@ impl Drop for Admitted {
 }
 
 impl State {
-    fn handle(&mut self, incoming: Incoming<'_>) -> Handled {
+    /// With the upstream, if the answer is to come from there. Otherwise the request has been recorded.
+    fn handle(&mut self, incoming: Incoming<'_>, line: Line) -> (Handled, Option<Arc<Upstream>>) {
         let handled = self.api.handle(incoming, clock::now());
+        let is_admitted = handled.attempt.as_ref().is_some_and(|attempt| attempt.outcome == Outcome::Success);
+        let upstream = self.upstream.clone().filter(|_| is_admitted);
+        if upstream.is_none() {
+            self.record(incoming, line, &handled);
+        }
+        (handled, upstream)
+    }
+
+    fn record(&mut self, incoming: Incoming<'_>, line: Line, handled: &Handled) {
         if let Some((witness, attempt)) = self.witness.as_mut().zip(handled.attempt) {
             if attempt.operation.is_none() && !handled.is_catalog {
                 witness.saw_unmatched(incoming, self.api.callers().token(&incoming.head.headers));
             }
-            witness.saw(incoming, attempt);
+            witness.saw(incoming, line.number, attempt);
         }
-        handled
     }
 }
 
-/// An error closes the connection with no answer.
-async fn answer(
-    shared: Shared,
-    request: http::Request<hyper::body::Incoming>,
-    peer: IpAddr,
-) -> io::Result<Response<Full<Bytes>>> {
+async fn answer(shared: Shared, request: http::Request<hyper::body::Incoming>, line: Line) -> Served {
     let (head, body) = request.into_parts();
-    let Some(body) = tokio::time::timeout(PATIENCE, read_body(body)).await?? else {
-        let mut response = Response::default();
-        *response.status_mut() = StatusCode::PAYLOAD_TOO_LARGE;
-        return Ok(response);
+    let Some(body) = connections::read_body(body, line.kept_body_bytes).await? else {
+        return Ok(connections::plain(StatusCode::PAYLOAD_TOO_LARGE, ""));
     };
-    let handled = shared.borrow_mut().as_mut().map(|state| state.handle(Incoming { head: &head, body: &body, peer }));
-    let Handled { response, attempt, .. } = handled.ok_or(io::ErrorKind::ConnectionAborted)?;
-    if let Some(attempt) = attempt.filter(|attempt| attempt.outcome != Outcome::Refused) {
-        let _admitted = Admitted(shared, Request::from(&attempt));
+    let incoming = Incoming { head: &head, body: &body, peer: line.peer };
+    let handled = shared.borrow_mut().as_mut().map(|state| state.handle(incoming, line));
+    let (mut handled, upstream) = handled.ok_or(io::ErrorKind::ConnectionAborted)?;
+    if let Some(attempt) = handled.attempt.filter(|attempt| attempt.outcome != Outcome::Refused) {
+        let admitted = Admitted(shared, Request::from(&attempt));
+        if let Some(upstream) = upstream {
+            // On a task of its own, so that it is recorded even if its client leaves first.
+            handled =
+                tokio::task::spawn_local(forward(Rc::clone(&admitted.0), upstream, head, body, line, handled)).await?;
+        }
         if attempt.answered > attempt.sent {
             Box::pin(tokio::time::sleep_until(clock::instant(attempt.answered))).await;
         }
     }
-    Ok(response.ok_or(io::ErrorKind::ConnectionAborted)?.map(Full::new))
+    Ok(handled.response.ok_or(io::ErrorKind::ConnectionAborted)?.map(Full::new))
+}
+
+async fn forward(
+    shared: Shared,
+    upstream: Arc<Upstream>,
+    head: Parts,
+    body: Bytes,
+    line: Line,
+    mut handled: Handled,
+) -> Handled {
+    upstream.forward(&head, body.clone(), &mut handled).await;
+    if let Some(state) = shared.borrow_mut().as_mut() {
+        state.record(Incoming { head: &head, body: &body, peer: line.peer }, line, &handled);
+    }
+    handled
 }

@@ -20,7 +20,7 @@ pub fn lead(document: &mut Document, summary: &Summary, check: &CheckSummary) {
     let own = [output(check), known_failures(summary, check)]
         .into_iter()
         .chain(timelines(summary, check))
-        .chain([runs(check)]);
+        .chain([unmatched(check), runs(check)]);
     // The verdicts stay first.
     let after = document.sections.len().min(1);
     document.sections.splice(after..after, own);
@@ -137,23 +137,29 @@ fn chart(run: &DrillRun) -> Chart {
     ends.take(4).fold(chart, |chart, end| chart.mark("wait ends", end))
 }
 
+/// The terminal has already shown each run as it ended.
 fn runs(check: &CheckSummary) -> Section {
-    let table = |has_files: bool| {
-        let mut table = Table::new(["Run", "Requests", "Took", "The client", "End", "Output"]);
-        for run in &check.runs {
-            let [ending, output] =
-                [&run.ending, &run.output].map(|text| if has_files { text.clone() } else { String::new() });
-            table.row([
-                run.name.clone(),
-                count(run.requests),
-                seconds(run.duration_s),
-                run.conduct.clone(),
-                ending,
-                output,
-            ]);
-        }
-        table.without_empty_columns()
-    };
-    let note = "The plots and the limits below are those of the first undisturbed run.";
-    Section::new("Runs").terminal_only().table(table(false)).page_only().table(table(true)).paragraph(note)
+    let mut table = Table::new(["Run", "Requests", "Took", "The client", "End", "Output"]);
+    for run in check.runs.iter().cloned() {
+        table.row([run.name, count(run.requests), seconds(run.duration_s), run.conduct, run.ending, run.output]);
+    }
+    Section::new("Runs")
+        .page_only()
+        .table(table)
+        .paragraph("The limits below, and the plots over time, are those of the first run.")
+}
+
+fn unmatched(check: &CheckSummary) -> Section {
+    let advice =
+        "List these under [api.operations], so that limits on their kind count them and they get fitting answers.";
+    let section = Section::new("Requests that matched no operation");
+    if check.unmatched.is_empty() {
+        return section;
+    }
+    section
+        .paragraph(advice)
+        .terminal_only()
+        .list([listed(&check.unmatched, BRIEF_ROWS)])
+        .page_only()
+        .list(&check.unmatched)
 }

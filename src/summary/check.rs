@@ -55,6 +55,8 @@ pub struct CheckSummary {
     pub not_applicable: Vec<Rule>,
     /// Known failures, with the scenario's reasons.
     pub accepted: BTreeMap<Rule, String>,
+    /// The method and path of requests that matched no operation.
+    pub unmatched: Vec<String>,
     /// What went wrong while the client was undisturbed: a crash, a hang, or no request at all.
     pub trouble: Option<String>,
     /// The end of the client's output in that run.

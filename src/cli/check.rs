@@ -1,0 +1,125 @@
+//! `quotabench check`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::exit::{Exit, Failure};
+use super::output::{Output, ScenarioArgs, note};
+use super::signals::Signals;
+use super::upstream::UpstreamArgs;
+use crate::check::{Check, CheckError};
+use crate::clock;
+use crate::report;
+use crate::scenario::{CheckOptions, ExtraDrill, host_name};
+use crate::summary::Summary;
+use crate::time::Span;
+
+/// Run a real client against the mock, provoke refusals and judge it
+///
+/// The command is run several times, each against a fresh mock. It finds the mock's URL in API_URL, and
+/// keys in API_KEY and API_KEY_2. Exit code: 0 if every required rule held, 1 if one failed, 3 if that
+/// could not be shown.
+#[derive(clap::Args, Debug)]
+#[command(after_help = "Examples:
+  quotabench check partner -- python sync.py
+  quotabench check api.toml --parallel --drill date,dropped -- node sync.mjs
+  quotabench check api.toml --host api.example.test -- ./sync
+  quotabench check api.toml --upstream http://127.0.0.1:4010 --allow write -- ./sync")]
+pub struct Args {
+    #[command(flatten)]
+    scenario: ScenarioArgs,
+    /// Run drills side by side, if copies of the client do not get in each other's way
+    #[arg(long)]
+    parallel: bool,
+    /// Also run these drills
+    #[arg(long, value_name = "DRILLS", value_enum, value_delimiter = ',')]
+    drill: Vec<ExtraDrill>,
+    /// The most that an undisturbed run may take [default: 45s]
+    #[arg(long, value_name = "DURATION", value_parser = length)]
+    time_limit: Option<Span>,
+    /// For a client that never ends by itself: watch it for this long, then stop it
+    #[arg(long, value_name = "DURATION", value_parser = length)]
+    run_for: Option<Span>,
+    /// Answer for this host through a proxy, for a client that cannot be given a URL
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = host_name)]
+    host: Vec<String>,
+    /// Let the client reach this other host through the proxy
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = host_name)]
+    pass_host: Vec<String>,
+    /// The client's program and arguments
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    upstream: UpstreamArgs,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn length(text: &str) -> Result<Span, String> {
+    let length = text.parse::<Span>().map_err(|error| error.to_string())?;
+    (Span::ZERO < length && length <= Span::DAY)
+        .then_some(length)
+        .ok_or("give a time above zero, and a day at most".to_owned())
+}
+
+impl Args {
+    fn amend(&self, options: &mut CheckOptions) {
+        options.drills.extend(&self.drill);
+        options.drills.sort();
+        options.drills.dedup();
+        options.time_limit = self.time_limit.unwrap_or(options.time_limit);
+        options.run_for = self.run_for.or(options.run_for);
+        options.hosts.extend_from_slice(&self.host);
+        options.pass_hosts.extend_from_slice(&self.pass_host);
+    }
+}
+
+pub fn run(args: Args) -> Result<Exit, Failure> {
+    clock::runtime().map_err(Failure::undecided)?.block_on(check(args))
+}
+
+async fn check(args: Args) -> Result<Exit, Failure> {
+    let mut scenario = args.scenario.load()?;
+    args.amend(&mut scenario.check);
+    let folder = args.output.folder(&scenario.name)?;
+    let upstream = args.upstream.connect(&scenario).await?;
+    let mut signals = Signals::listen()?;
+    // The client is in a process group of its own, so a closed terminal would leave it running.
+    let mut hangup = signal(SignalKind::hangup()).map_err(Failure::undecided)?;
+    note(format!("Checking the client against the rules of {}.", scenario.policy.title));
+    let check = Check::new(scenario, args.command, upstream).map_err(Failure::undecided)?;
+
+    let (interrupt, mut interruption) = (CancellationToken::new(), None);
+    let mut performing = std::pin::pin!(check.perform(folder.path(), args.parallel, &interrupt, note));
+    let finished = loop {
+        interruption = tokio::select! {
+            finished = &mut performing => break finished,
+            exit = signals.next() => Some(exit),
+            _ = hangup.recv() => Some(Exit::Terminated),
+        };
+        interrupt.cancel();
+    };
+    let finished = finished.map_err(|error| match error {
+        CheckError::CannotStart(..) | CheckError::NoConsent(_) => error.into(),
+        CheckError::CannotListen(_) | CheckError::CannotRecord(_) => Failure::undecided(error),
+    })?;
+    if let Err(error) = add_to_step_summary(&finished.summary) {
+        note(format!("warning: {error:#}"));
+    }
+    note("");
+    let exit = args.output.deliver(finished, &folder)?;
+    Ok(interruption.unwrap_or(exit))
+}
+
+/// GitHub Actions shows this file on the job's page.
+fn add_to_step_summary(summary: &Summary) -> anyhow::Result<()> {
+    let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return Ok(()) };
+    let file = File::options().create(true).append(true).open(path);
+    file.and_then(|mut file| writeln!(file, "{}", report::markdown(summary)))
+        .context("cannot add to GITHUB_STEP_SUMMARY")
+}
