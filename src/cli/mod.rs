@@ -2,11 +2,13 @@
 
 mod audit;
 mod check;
+mod compare;
 mod exit;
 mod init;
 mod kubernetes;
 mod mock;
 mod output;
+mod report;
 mod run;
 mod schema;
 mod signals;
@@ -34,6 +36,8 @@ enum Command {
     Mock(mock::Args),
     Check(check::Args),
     Audit(Box<audit::Args>),
+    Report(report::Args),
+    Compare(compare::Args),
     Init(init::Args),
     Kubernetes(kubernetes::Args),
     Schema(schema::Args),
@@ -54,6 +58,8 @@ pub fn main() -> ExitCode {
         Command::Mock(args) => mock::run(args),
         Command::Check(args) => check::run(args),
         Command::Audit(args) => audit::run(*args),
+        Command::Report(args) => report::run(args),
+        Command::Compare(args) => compare::run(args),
         Command::Init(args) => init::run(args),
         Command::Kubernetes(args) => kubernetes::run(args),
         Command::Schema(args) => schema::run(args),

@@ -1,13 +1,16 @@
 //! A run's folder: making it, streaming to it and reading it back.
 
+mod damage;
 mod folder;
 mod recording;
 mod recover;
 mod rows;
+mod stream;
 
 pub use folder::{FolderError, RunFolder};
 pub use recording::{Finished, Recording};
 pub use rows::cell;
+pub use stream::{Found, summaries_in};
 
 use std::path::Path;
 
@@ -43,7 +46,8 @@ pub fn parse_summary(json: &str) -> anyhow::Result<Summary> {
     if format > FORMAT {
         bail!("these results are in format {format}, and this quotabench reads up to format {FORMAT}; upgrade it");
     }
-    serde_json::from_str(json).context("the summary is damaged")
+    let summary = serde_json::from_str(json).map_err(anyhow::Error::new);
+    summary.and_then(|summary| damage::check(&summary).map(|()| summary)).context("the summary is damaged")
 }
 
 /// The summary of a run's folder or `summary.json`. A killed run's is recovered from its attempts, as incomplete.

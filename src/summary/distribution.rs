@@ -1,6 +1,9 @@
 //! Latencies as percentiles, with the histogram that they came from so that they can be merged.
 
+use std::io::Read;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::ZlibDecoder;
 use hdrhistogram::serialization::{self, Serializer as _, V2DeflateSerializer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
@@ -59,8 +62,21 @@ fn encode<S: Serializer>(histogram: &Histogram, out: S) -> Result<S::Ok, S::Erro
 }
 
 fn decode<'de, D: Deserializer<'de>>(input: D) -> Result<Histogram, D::Error> {
-    let bytes = BASE64_STANDARD.decode(String::deserialize(input)?).map_err(de::Error::custom)?;
-    serialization::Deserializer::new().deserialize(&mut bytes.as_slice()).map_err(de::Error::custom)
+    let bytes = BASE64_STANDARD.decode(String::deserialize(input)?).ok();
+    bytes.and_then(|bytes| inflate(&bytes)).ok_or_else(|| de::Error::custom("a latency histogram cannot be read"))
+}
+
+/// The library allocates whatever a header asks for, so the header is looked at first.
+fn inflate(bytes: &[u8]) -> Option<Histogram> {
+    /// Nine bytes for each bucket that three significant figures can have.
+    const LONGEST_PAYLOAD: u32 = 9 * 55 * 1024;
+    const MOST_SAMPLES: u64 = 1 << 50;
+    let mut header = [[0; 4]; 6];
+    ZlibDecoder::new(bytes.get(8..)?).read_exact(header.as_flattened_mut()).ok()?;
+    // A cookie, the length of the payload, an offset, the significant figures and, in two words, the least value.
+    let [_, 0..=LONGEST_PAYLOAD, _, 3, 0, 1] = header.map(u32::from_be_bytes) else { return None };
+    let histogram: Histogram = serialization::Deserializer::new().deserialize(&mut &*bytes).ok()?;
+    (histogram.len() <= MOST_SAMPLES).then_some(histogram)
 }
 
 /// The four clocks of a run. Each is `None` with no sample.

@@ -1,8 +1,10 @@
 //! The binary, run as users run it, on loopback.
 
 mod audit;
+mod compare;
 mod faults;
 mod mock;
+mod report;
 mod run;
 mod shards;
 mod support;
