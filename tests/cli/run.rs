@@ -95,7 +95,7 @@ fn a_shortfall_is_counted_and_fails_the_run() {
     let stub = Stub::raw(|_, _, _| true);
     let home =
         one_job("duration = \"400ms\"\ngrace = \"400ms\"", &format!("rate = \"50/s\"\nconcurrency = 2\n{STREAM}"));
-    let ended = home.run(&format!("run scenario.toml --json --target {}", stub.url)).exits(1).says("concurrency");
+    let ended = home.run(&format!("run scenario.toml --json --target {}", stub.url)).exits(1).says("still queued");
     assert_eq!(
         ended.json()["calls"],
         json!({ "offered": 20, "succeeded": 0, "failed": 0, "abandoned": 0, "unsent": 18, "unfinished": 2 })
