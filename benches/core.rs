@@ -18,7 +18,9 @@ fn preset(name: &str) -> Policy {
 
 /// Each key sends 20 calls a second, so most are refused.
 fn decision(criterion: &mut Criterion) {
-    for (name, operation, keys) in [("partner", "contacts.update", 1), ("partner", "contacts.update", 10_000), ("compudime", "products.list", 1)] {
+    for (name, operation, keys) in
+        [("partner", "contacts.update", 1), ("partner", "contacts.update", 10_000), ("compudime", "products.list", 1)]
+    {
         let policy = preset(name);
         let (mut limiter, operation) = (Limiter::new(&policy), policy.operation_named(operation));
         let (mut now, mut key) = (START, 0);
@@ -37,7 +39,9 @@ fn recording(criterion: &mut Criterion) {
     criterion.bench_function("recording/a success", |bench| {
         bench.iter_custom(|count| {
             let folder = tempfile::tempdir().expect("a scratch folder can be made");
-            let mut recording = Recording::new(Some(folder.path()), &policy, Default::default(), START, Vantage::CLIENT).expect("the folder is writable");
+            let mut recording =
+                Recording::new(Some(folder.path()), &policy, Default::default(), START, Vantage::CLIENT)
+                    .expect("the folder is writable");
             let began = std::time::Instant::now();
             for id in 0..count {
                 let sent = START + Span::from_micros(id * 30);

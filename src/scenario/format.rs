@@ -305,13 +305,19 @@ pub struct StepTable {
 
 impl ScenarioFile {
     pub fn read(merged: toml::Table) -> Result<Self, Fault> {
-        serde_path_to_error::deserialize(toml::Value::Table(merged)).map_err(|error| {
+        let whole = toml::Value::Table(merged);
+        serde_path_to_error::deserialize(whole.clone()).map_err(|error| {
             let steps = error.path().iter().filter_map(|segment| match segment {
                 serde_path_to_error::Segment::Seq { index } => Some(index.to_string()),
                 serde_path_to_error::Segment::Map { key } => Some(key.clone()),
                 _ => None,
             });
-            reworded(Field(steps.collect()), error.inner().message())
+            let (field, message) = (Field(steps.collect()), error.inner().message());
+            // Where a table's keys are a fixed set of names, the path stops short of the wrong one.
+            let table = field.0.iter().try_fold(&whole, |value, name| value.get(name));
+            let key = message.strip_prefix("unknown variant `").and_then(|rest| rest.split('`').next());
+            let key = key.filter(|key| table.is_some_and(|table| table.get(key).is_some()));
+            reworded(key.map_or(field.clone(), |key| field.at(key)), message)
         })
     }
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod compare;
 mod faults;
+mod layers;
 mod mock;
 mod report;
 mod run;

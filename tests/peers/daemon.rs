@@ -22,7 +22,11 @@ impl Daemon {
         let (program, args) = command.split_once(' ').unwrap();
         let log = folder.join(format!("{program}.stderr"));
         let mut command = Command::new(program);
-        command.args(args.split_whitespace()).current_dir(folder).stdout(Stdio::null()).stderr(std::fs::File::create(&log).unwrap());
+        command
+            .args(args.split_whitespace())
+            .current_dir(folder)
+            .stdout(Stdio::null())
+            .stderr(std::fs::File::create(&log).unwrap());
         let mut daemon = Self(command.spawn().unwrap_or_else(|error| panic!("{program} must be on PATH: {error}")));
         eventually(|| {
             assert!(daemon.0.try_wait().unwrap().is_none(), "{}", std::fs::read_to_string(&log).unwrap());

@@ -94,11 +94,14 @@ impl<'a> Cluster<'a> {
         let (root, container) = (text(&pod["metadata"]["name"]), &pod["spec"]["containers"][0]);
         let config = self.get(&format!("configmap {}", text(&pod["spec"]["volumes"][0]["configMap"]["name"])));
         for (name, content) in config["data"].as_object().unwrap() {
-            self.home.write(&format!("{root}{}/{name}", text(&container["volumeMounts"][0]["mountPath"])), text(content));
+            self.home
+                .write(&format!("{root}{}/{name}", text(&container["volumeMounts"][0]["mountPath"])), text(content));
         }
         let environment = self.environment(pod);
         let args = container["args"].as_array().unwrap().iter().map(|arg| {
-            let arg = environment.iter().fold(text(arg).to_owned(), |arg, (name, value)| arg.replace(&format!("$({name})"), value));
+            let arg = environment
+                .iter()
+                .fold(text(arg).to_owned(), |arg, (name, value)| arg.replace(&format!("$({name})"), value));
             if arg.starts_with('/') { format!("{root}{arg}") } else { arg }
         });
         assert_eq!(container["command"], json!(["quotabench"]));
@@ -116,7 +119,9 @@ fn the_pods_of_the_job_add_up_to_the_whole_run_and_a_failed_one_is_not_retried()
     home.write("ids.csv", "id\n1\n2\n");
     let cluster = Cluster::start(&home);
     let (mock, url) = home.mock("partner");
-    let manifest = home.run(&format!("kubernetes scenario.toml --shards 3 --name fleet --image quotabench --start-in 8s --target {url}"));
+    let manifest = home.run(&format!(
+        "kubernetes scenario.toml --shards 3 --name fleet --image quotabench --start-in 8s --target {url}"
+    ));
     home.write("job.yaml", manifest.exits(0).stdout);
     cluster.try_kubectl("create secret generic quotabench-keys --from-literal FLEET_KEYS=secret-{n}").unwrap();
     cluster.try_kubectl("create --validate=strict -f job.yaml").unwrap();
@@ -131,12 +136,21 @@ fn the_pods_of_the_job_add_up_to_the_whole_run_and_a_failed_one_is_not_retried()
     let merged: Value = serde_json::from_slice(&merged.stdout).unwrap();
     let (whole, served) = (home.run("run scenario.toml --json").json(), mock.stop(Signal::TERM).json());
     assert_eq!((&merged["complete"], &merged["calls"]["offered"]), (&json!(true), &whole["calls"]["offered"]));
-    assert_eq!(merged["attempts"]["sent"].as_u64().map(|sent| sent + 3), served["attempts"]["sent"].as_u64(), "each shard also asks for the catalog");
+    assert_eq!(
+        merged["attempts"]["sent"].as_u64().map(|sent| sent + 3),
+        served["attempts"]["sent"].as_u64(),
+        "each shard also asks for the catalog"
+    );
     assert_eq!(served["keys"].as_object().unwrap().len(), 30);
 
     for (pod, phase) in pods.iter().zip(["Failed", "Succeeded", "Succeeded"]) {
         let status = json!({ "status": { "phase": phase } });
-        cluster.try_kubectl(&format!("patch pod {} --subresource status --type merge -p {status}", text(&pod["metadata"]["name"]))).unwrap();
+        cluster
+            .try_kubectl(&format!(
+                "patch pod {} --subresource status --type merge -p {status}",
+                text(&pod["metadata"]["name"])
+            ))
+            .unwrap();
     }
     eventually(|| cluster.get("job fleet")["status"]["conditions"].to_string().contains("FailedIndexes"));
     assert_eq!((cluster.pods().len(), &cluster.get("job fleet")["status"]["succeeded"]), (3, &json!(2)));

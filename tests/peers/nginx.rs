@@ -10,7 +10,8 @@ const POLICY: &str = "[api.limits.ten]\nrate = \"10/s\"\nalgorithm = \"token-buc
 /// Runs a job against a fresh nginx, and gives the summary and the lines that nginx logged.
 fn against_nginx(top: &str, job: &str, http: &str) -> (Value, Vec<String>) {
     let (home, port) = (one_job(&format!("{top}\n{POLICY}"), job), free_port());
-    let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+    let temp_paths =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
     let protocol = if http == "2" { "http2" } else { "" };
     let config = format!(
         "daemon off; master_process off; pid pid; events {{}}
@@ -30,16 +31,21 @@ fn against_nginx(top: &str, job: &str, http: &str) -> (Value, Vec<String>) {
 #[test]
 fn counts_equal_nginxs_own_log_in_both_versions_of_http() {
     for (http, protocol) in [("1.1", "HTTP/1.1"), ("2", "HTTP/2.0")] {
-        let (summary, log) = against_nginx("duration = \"3s\"", "rate = \"30/s\"\nmix = { op = 1 }\nclient = \"single-shot\"", http);
+        let (summary, log) =
+            against_nginx("duration = \"3s\"", "rate = \"30/s\"\nmix = { op = 1 }\nclient = \"single-shot\"", http);
         let logged = |status| log.iter().filter(|line| **line == format!("{status} {protocol}")).count();
         assert_eq!((log.len(), &summary["attempts"]["sent"]), (90, &90.into()));
-        assert_eq!((&summary["calls"]["succeeded"], &summary["attempts"]["throttled"]), (&logged(200).into(), &logged(429).into()));
+        assert_eq!(
+            (&summary["calls"]["succeeded"], &summary["attempts"]["throttled"]),
+            (&logged(200).into(), &logged(429).into())
+        );
         assert!(logged(429) > 0 && summary["limits"]["ten"]["refused"].as_u64() > Some(0));
     }
 }
 
 #[test]
 fn a_batch_paced_by_budget_is_never_refused() {
-    let (summary, log) = against_nginx("", "pace = \"budget\"\nconcurrency = 8\nwork = [{ op = \"op\", calls = 30 }]", "1.1");
+    let (summary, log) =
+        against_nginx("", "pace = \"budget\"\nconcurrency = 8\nwork = [{ op = \"op\", calls = 30 }]", "1.1");
     assert_eq!((log, &summary["verdicts"]["budget"]["verdict"]), (vec!["200 HTTP/1.1".to_owned(); 30], &"pass".into()));
 }
