@@ -35,6 +35,7 @@ impl Blame {
             Confidence::Likely => &mut self.counts.likely,
             Confidence::Possible => &mut self.counts.possible,
         } += 1;
+        self.counts.contested += u64::from(spenders.iter().any(|&(job, _)| job != refused));
         let total = spenders.iter().map(|&(_, units)| units).sum::<u64>() as f64;
         for &(job, units) in spenders {
             self.held[job.index()] += units as f64 / total;

@@ -13,6 +13,9 @@ use crate::time::{Span, Time};
 const NOISE: u64 = 100;
 /// Fewer unexplained refusals than this show no pattern.
 const ENOUGH: u64 = 5;
+/// Past so many successes, the levels before one in so many will do. A prime keeps out of step with keys in turn.
+const ALL_SAMPLED: u64 = 20_000;
+const SAMPLING: u64 = 37;
 
 /// How much of a limit's budget was in use before each success, and before each unexplained refusal.
 struct Levels {
@@ -25,6 +28,7 @@ pub struct Symptoms {
     /// Budgets may hold spending from before the log until this long after its start.
     warm_up: Span,
     start: Option<Time>,
+    successes: u64,
     unexplained_early: u64,
     unexplained_unlisted: u64,
 }
@@ -40,6 +44,7 @@ impl Symptoms {
                 .collect(),
             warm_up: periods.max().unwrap_or_default(),
             start: None,
+            successes: 0,
             unexplained_early: 0,
             unexplained_unlisted: 0,
         }
@@ -52,7 +57,13 @@ impl Symptoms {
             self.unexplained_early += u64::from(attempt.sent < start + self.warm_up);
             self.unexplained_unlisted += u64::from(attempt.operation.is_none());
         }
-        for (limit, level) in hindsight.levels().filter(|_| is_unexplained || attempt.outcome == Outcome::Success) {
+        let is_success = attempt.outcome == Outcome::Success;
+        self.successes += u64::from(is_success);
+        let is_sampled = is_success && (self.successes <= ALL_SAMPLED || self.successes.is_multiple_of(SAMPLING));
+        if !is_sampled && !is_unexplained {
+            return;
+        }
+        for (limit, level) in hindsight.levels(attempt) {
             let levels = &mut self.levels[limit.index()];
             let histogram = if is_unexplained { &mut levels.unexplained } else { &mut levels.admitted };
             // The histogram grows to fit, so this cannot fail.
@@ -86,7 +97,7 @@ impl Symptoms {
             {
                 reasons.push(
                     "Most unexplained refusals match no operation, so limits on one kind cannot count them. List their \
-                     paths under `[api.operations]`, or pass `--base-path`."
+                     paths under `[api.operations]`, or set `api.base_path` to what the log has before them."
                         .to_owned(),
                 );
             }

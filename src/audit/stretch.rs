@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
+use indexmap::IndexMap;
+
 use super::inquiry::MOST_WAITING;
 use crate::attempt::{Attempt, Outcome, Vantage};
 use crate::limiter::{Hindsight, Reading};
@@ -88,17 +90,18 @@ pub fn with_best_algorithms(policy: &Policy, attempts: &[Attempt], vantage: Vant
 
 /// A sentence on the algorithms that [`with_best_algorithms`] filled in, if it filled in any.
 pub fn guessed_algorithms(stated: &Policy, guessed: &Policy) -> Option<String> {
-    let guesses = stated.limits.iter().zip(&guessed.limits).filter_map(|(stated, guessed)| {
-        match (&stated.quota, &guessed.quota) {
-            (Quota::Rate { algorithm: None, .. }, Quota::Rate { algorithm: Some(guess), anchor, .. }) => {
-                let on_the_clock = *guess == Algorithm::FixedWindow && *anchor == Anchor::Clock;
-                Some(format!("{} as {}{}", stated.name, guess.name(), if on_the_clock { " on the clock" } else { "" }))
-            }
-            _ => None,
+    let mut by_guess = IndexMap::<_, Vec<&str>>::new();
+    for (stated, guessed) in stated.limits.iter().zip(&guessed.limits) {
+        if let (Quota::Rate { algorithm: None, .. }, Quota::Rate { algorithm, anchor, .. }) = (&stated.quota, &guessed.quota) {
+            let guess = match (algorithm, anchor) {
+                (Some(Algorithm::FixedWindow), Anchor::Clock) => "a fixed window on the clock",
+                (Some(Algorithm::FixedWindow), Anchor::FirstRequest) => "a fixed window",
+                _ => "a sliding log",
+            };
+            by_guess.entry(guess).or_default().push(&stated.name);
         }
-    });
-    let guesses = guesses.collect::<Vec<_>>().join(", ");
-    (!guesses.is_empty()).then(|| {
-        format!("Unknown algorithms were tried as sliding logs and as fixed windows. None fits better than: {guesses}.")
-    })
+    }
+    let guesses: Vec<_> = by_guess.iter().map(|(guess, names)| format!("{guess} for {}", names.join(", "))).collect();
+    let tried = "Sliding logs and fixed windows were tried where no algorithm is stated";
+    (!guesses.is_empty()).then(|| format!("{tried}, and nothing fits better than {}.", guesses.join("; ")))
 }

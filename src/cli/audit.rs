@@ -16,7 +16,10 @@ use crate::report::write_file;
 use crate::results::{Finished, Recording};
 use crate::scenario::{self, Scenario};
 use crate::summary::Command;
-use crate::time::Time;
+use crate::time::Span;
+
+/// The most intervals in the latency log, each of which costs as much as thousands of rows.
+const LATENCY_INTERVALS: u64 = 30;
 
 /// Explain the refusals in a traffic log, or fit the limits behind them
 ///
@@ -112,11 +115,13 @@ fn declared_keys(scenario: Option<&Scenario>) -> Vec<DeclaredKey> {
 /// The one pass that writes the results.
 fn replay(log: &mut Log, basis: &Basis, folder: &Path) -> anyhow::Result<(Finished, Traffic)> {
     let (policy, names) = (&basis.policy, &log.names);
-    let mut recording = Recording::new(Some(folder), policy, names.clone(), log.rows.start(), log.vantage)?;
+    let (start, mut end) = log.rows.extent();
+    let mut recording = Recording::new(Some(folder), policy, names.clone(), start, log.vantage)?;
     recording.stats.name_no_causes();
+    recording.stats.set_interval(Span::from_secs((end - start).ceil_secs() / LATENCY_INTERVALS + 1));
     let mut causes = Causes::create(folder, Legend { policy, names, routes: &log.routes, files: &log.files })?;
     let mut audit = Audit::new(policy, names, log.vantage, log.files.clone());
-    let (mut traffic, mut end, mut written) = (Traffic::default(), Time::EPOCH, Ok(()));
+    let (mut traffic, mut written) = (Traffic::default(), Ok(()));
     let mut drain = |audit: &mut Audit<'_>, is_over| {
         while let Some(audited) = audit.pop(is_over) {
             recording.observed(&mut audited.as_judged());

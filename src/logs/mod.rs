@@ -133,7 +133,7 @@ pub fn read(paths: &[PathBuf], options: &Options, policy: &Policy, keys: &[Decla
 
 impl<'a> Reader<'a> {
     pub fn new(options: &'a Options, policy: &'a Policy, keys: &[DeclaredKey]) -> Self {
-        let (labels, paths) = (labels::Labels::new(keys), paths::Paths::new(policy, options.base_path.as_deref()));
+        let (labels, paths) = (labels::Labels::new(keys), paths::Paths::new(policy));
         Self {
             options,
             policy,

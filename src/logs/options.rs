@@ -45,9 +45,6 @@ pub struct Options {
     /// The log_format of nginx or the LogFormat of Apache that wrote the lines
     #[arg(long, value_name = "FORMAT")]
     pub log_format: Option<Layout>,
-    /// What the log has before each operation's path, such as /api/v1
-    #[arg(long, value_name = "PATH")]
-    pub base_path: Option<String>,
     /// The encoding of a file with no byte-order mark, such as windows-1252 [default: utf-8]
     #[arg(long, value_parser = encoding)]
     pub encoding: Option<&'static Encoding>,

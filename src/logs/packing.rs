@@ -1,20 +1,18 @@
 //! A row as bytes of one length, for the temporary file that it is sorted in.
 
-use bytes::{Buf, BufMut};
-
 use crate::attempt::{Attempt, CallRef, Caller, Fault, Idempotency, JobId, KeyId, Outcome, Wait};
 use crate::audit::{Link, Row};
 use crate::judge::Look;
 use crate::policy::OperationId;
 use crate::time::{Span, Time};
 
-pub const SIZE: usize = 88;
-pub type Packed = [u8; SIZE];
+pub const WORDS: usize = 11;
+pub type Packed = [[u8; 8]; WORDS];
 
 const ANSWERS: [Outcome; 4] = [Outcome::Success, Outcome::Refused, Outcome::Exhausted, Outcome::Failed];
 
 pub fn sent(packed: &Packed) -> Time {
-    Time::from_nanos(packed.as_slice().get_u64_le())
+    Time::from_nanos(u64::from_le_bytes(packed[0]))
 }
 
 pub fn pack(row: &Row) -> Packed {
@@ -42,27 +40,31 @@ pub fn pack(row: &Row) -> Packed {
     let payload = row.attempt.has_payload.map_or(0, |has| 1 + u8::from(has));
     let operation = row.attempt.operation.map_or(u16::MAX, |id| id.index() as u16);
 
-    let mut packed = [0; SIZE];
-    let mut out = packed.as_mut_slice();
-    for word in [sent.nanos(), answered.nanos(), wait.nanos(), idempotency, first, second, row.line] {
-        out.put_u64_le(word);
-    }
-    for word in [caller.key.0, caller.group, caller.store, caller.address] {
-        out.put_u32_le(word);
-    }
-    for word in [row.attempt.job.0, operation, row.attempt.status.unwrap_or(0), row.route, row.file] {
-        out.put_u16_le(word);
-    }
-    out.put_slice(&[wait_kind, idempotency_kind, link_kind + u8::from(flag), outcome as u8, payload]);
-    packed
+    let halves = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+    let quarters = |parts: [u16; 4]| parts.into_iter().rfold(0, |word, part| word << 16 | u64::from(part));
+    let [file_low, file_high] = row.file.to_le_bytes();
+    let words = [
+        sent.nanos(),
+        answered.nanos(),
+        wait.nanos(),
+        idempotency,
+        first,
+        second,
+        row.line,
+        halves(caller.key.0, caller.group),
+        halves(caller.store, caller.address),
+        quarters([row.attempt.job.0, operation, row.attempt.status.unwrap_or(0), row.route]),
+        u64::from_le_bytes([wait_kind, idempotency_kind, link_kind + u8::from(flag), outcome as u8, payload, file_low, file_high, 0]),
+    ];
+    words.map(u64::to_le_bytes)
 }
 
 pub fn unpack(packed: &Packed) -> Row {
-    let mut input = packed.as_slice();
-    let [sent, answered, wait, idempotency, first, second, line] = [(); 7].map(|()| input.get_u64_le());
-    let [key, group, store, address] = [(); 4].map(|()| input.get_u32_le());
-    let [job, operation, status, route, file] = [(); 5].map(|()| input.get_u16_le());
-    let [wait_kind, idempotency_kind, link_kind, outcome, payload] = [(); 5].map(|()| usize::from(input.get_u8()));
+    let [sent, answered, wait, idempotency, first, second, line, holder, place, numbers, _] = packed.map(u64::from_le_bytes);
+    let [key, group, store, address] = [holder, holder >> 32, place, place >> 32].map(|half| half as u32);
+    let [job, operation, status, route] = [0, 16, 32, 48].map(|shift| (numbers >> shift) as u16);
+    let [wait_kind, idempotency_kind, link_kind, outcome, payload, file_low, file_high, _] = packed[WORDS - 1].map(usize::from);
+    let file = (file_high << 8 | file_low) as u16;
 
     let wait = Span::from_nanos(wait);
     let outcome = ANSWERS.get(outcome).copied().unwrap_or_else(|| Outcome::Error(Fault::ALL[outcome - ANSWERS.len()]));

@@ -15,6 +15,7 @@ const MOST_REMEMBERED: usize = 20_000;
 pub struct Paths {
     routes: Routes,
     by_name: HashMap<String, OperationId>,
+    /// What the log may have before each operation's own path.
     base: String,
     unlisted: IndexSet<Route>,
     remembered: HashMap<u64, (Option<OperationId>, u16)>,
@@ -48,9 +49,8 @@ pub fn key_in_query(query: &str) -> Option<&str> {
 }
 
 impl Paths {
-    /// `base` is what the log has before each operation's own path.
-    pub fn new(policy: &Policy, base: Option<&str>) -> Self {
-        let base = base.map(|base| format!("/{}", base.trim_matches('/'))).unwrap_or_default();
+    pub fn new(policy: &Policy) -> Self {
+        let base = policy.answers.base_path.clone().unwrap_or_default();
         let by_name = policy.operation_ids().map(|id| (policy.operation(id).name.clone(), id)).collect();
         Self {
             routes: Routes::new(&policy.operations),
@@ -67,10 +67,10 @@ impl Paths {
         if let Some(&found) = self.remembered.get(&known_as) {
             return found;
         }
-        let path = path.strip_prefix(&self.base).filter(|rest| rest.starts_with('/')).unwrap_or(path);
         let rooted = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
-        let operation =
-            self.routes.find(Some(method).filter(|method| !method.is_empty()), &rooted).filter(|_| !path.is_empty());
+        let below_base = rooted.strip_prefix(&self.base).filter(|rest| rest.starts_with('/'));
+        let mut readings = std::iter::once(rooted.as_str()).chain(below_base).filter(|_| !path.is_empty());
+        let operation = readings.find_map(|path| self.routes.find(Some(method).filter(|method| !method.is_empty()), path));
         let found = (operation, if operation.is_some() { 0 } else { self.unlisted(method, &rooted, secret) });
         if self.remembered.len() >= MOST_REMEMBERED {
             self.remembered.clear();
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn identifiers_and_tokens_leave_a_path() {
-        let mut paths = Paths::new(&Policy::default(), None);
+        let mut paths = Paths::new(&Policy::default());
         for path in
             ["/v1/orders/123/getLineItems", "/hook/XkQpRzTwVb", "/bot12:AAf3c9/me", "/u/my-secret/x", "/a;sid=abc"]
         {

@@ -9,9 +9,9 @@ use crate::time::Span;
 #[derive(Debug, Default)]
 pub struct Record {
     text: String,
-    cells: [Option<(Column, Range<usize>)>; Field::COUNT],
+    cells: [Option<(Column, Range<u32>)>; Field::COUNT],
     /// Each with its place in `Columns::headers`.
-    headers: Vec<(usize, Range<usize>)>,
+    headers: Vec<(usize, Range<u32>)>,
     /// How long after its recorded start the request left.
     pub setup: Span,
 }
@@ -26,13 +26,16 @@ impl Record {
 
     /// Keeps the value, unless the field has one from a better column.
     pub fn set(&mut self, mut column: Column, value: &str) {
-        let value = value.trim_matches(|c: char| c.is_whitespace() || c == '\0');
+        let is_bare = |edge: Option<&u8>| edge.is_some_and(u8::is_ascii_graphic);
+        let is_trimmed = is_bare(value.as_bytes().first()) && is_bare(value.as_bytes().last());
+        let value = if is_trimmed { value } else { value.trim_matches(|c: char| c.is_whitespace() || c == '\0') };
         let value = if is_blank(value) { "" } else { value };
         // nginx's `request_time` is a latency, but other programs give that name to a date.
         if column.field == Field::Latency && column.rank > 0 && value.contains(':') {
             column = Column { rank: u16::MAX, ..Column::of(Field::Time) };
         }
-        let place = self.text.len()..self.text.len() + value.len();
+        let Ok(end) = u32::try_from(self.text.len() + value.len()) else { return };
+        let place = self.text.len() as u32..end;
         let cell = &mut self.cells[column.field as usize];
         if column.field == Field::Header {
             self.headers.push((column.rank.into(), place));
@@ -53,7 +56,7 @@ impl Record {
     /// The field's value, if it is not blank, and the column that it came from.
     pub fn cell(&self, field: Field) -> Option<(&str, Column)> {
         let (column, place) = self.cells[field as usize].as_ref().filter(|(_, place)| !place.is_empty())?;
-        Some((&self.text[place.clone()], *column))
+        Some((self.text_at(place), *column))
     }
 
     pub fn get(&self, field: Field) -> Option<&str> {
@@ -62,10 +65,14 @@ impl Record {
 
     pub fn headers(&self) -> impl Iterator<Item = (usize, &str)> {
         let filled = self.headers.iter().filter(|(_, place)| !place.is_empty());
-        filled.map(|(header, place)| (*header, &self.text[place.clone()]))
+        filled.map(|(header, place)| (*header, self.text_at(place)))
+    }
+
+    fn text_at(&self, place: &Range<u32>) -> &str {
+        &self.text[place.start as usize..place.end as usize]
     }
 }
 
 fn is_blank(value: &str) -> bool {
-    value.len() <= 4 && ["-", "null", "none", "n/a", "#n/a"].iter().any(|blank| blank.eq_ignore_ascii_case(value))
+    value.len() <= 4 && !value.starts_with(|c: char| c.is_ascii_digit()) && ["-", "null", "none", "n/a", "#n/a"].iter().any(|blank| blank.eq_ignore_ascii_case(value))
 }

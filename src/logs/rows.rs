@@ -17,9 +17,9 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// When the first was sent.
-    pub fn start(&self) -> Time {
-        self.spool.start()
+    /// When the first and the last were sent.
+    pub fn extent(&self) -> (Time, Time) {
+        self.spool.extent()
     }
 
     /// Gives each row in the order that they were sent, until `visit` breaks off. It can be called again.

@@ -9,7 +9,7 @@ use std::ops::{ControlFlow, Range};
 
 use tempfile::SpooledTempFile;
 
-use super::packing::{self, Packed, SIZE};
+use super::packing::{self, Packed, WORDS};
 use crate::audit::Row;
 use crate::time::Time;
 
@@ -29,19 +29,21 @@ pub struct Spool {
     file: SpooledTempFile,
     batch: Vec<Packed>,
     runs: Vec<Run>,
+    latest: Time,
     /// Steps forward in time less steps back, in the present log.
     direction: i64,
 }
 
 impl Spool {
     pub fn new() -> Self {
-        Self { file: SpooledTempFile::new(1 << 20), batch: Vec::new(), runs: Vec::new(), direction: 0 }
+        Self { file: SpooledTempFile::new(1 << 20), batch: Vec::new(), runs: Vec::new(), latest: Time::EPOCH, direction: 0 }
     }
 
     pub fn push(&mut self, row: &Row) -> io::Result<()> {
         if let Some(last) = self.batch.last() {
             self.direction += row.attempt.sent.cmp(&packing::sent(last)) as i64;
         }
+        self.latest = self.latest.max(row.attempt.sent);
         self.batch.push(packing::pack(row));
         if self.batch.len() == BATCH { self.write_batch() } else { Ok(()) }
     }
@@ -61,7 +63,7 @@ impl Spool {
         self.batch.sort_by_key(packing::sent);
         let Some(first) = self.batch.first().map(packing::sent) else { return Ok(()) };
         let start = self.runs.last().map_or(0, |run| run.rows.end);
-        self.file.write_all(self.batch.as_flattened())?;
+        self.file.write_all(self.batch.as_flattened().as_flattened())?;
         self.runs.push(Run {
             first,
             rank: sign * (self.runs.len() as i64 + 1),
@@ -71,9 +73,9 @@ impl Spool {
         Ok(())
     }
 
-    /// When the first row was sent.
-    pub fn start(&self) -> Time {
-        self.runs.iter().map(|run| run.first).min().unwrap_or_default()
+    /// When the first row and the last were sent.
+    pub fn extent(&self) -> (Time, Time) {
+        (self.runs.iter().map(|run| run.first).min().unwrap_or_default(), self.latest)
     }
 
     /// Gives each row in order, until `visit` breaks off.
@@ -81,7 +83,7 @@ impl Spool {
         let share = (MERGING / self.runs.len().max(1)).clamp(16, 1024) as u64;
         // A batch holds no memory before its first row is due or after its last, so an ordered log needs next to none.
         let mut readers: Vec<_> =
-            self.runs.iter().map(|run| Reader { unread: run.rows.clone(), rows: Vec::new() }).collect();
+            self.runs.iter().map(|run| Reader { unread: run.rows.clone(), rows: Vec::new(), next: 0 }).collect();
         let mut due: BinaryHeap<_> =
             self.runs.iter().enumerate().map(|(at, run)| Reverse((run.first, run.rank, at))).collect();
         while let Some(Reverse((_, rank, at))) = due.pop() {
@@ -94,7 +96,7 @@ impl Spool {
                 } else if visit(packing::unpack(packed)).is_break() {
                     return Ok(());
                 }
-                reader.rows.pop();
+                reader.next += 1;
             }
         }
         Ok(())
@@ -103,20 +105,21 @@ impl Spool {
 
 struct Reader {
     unread: Range<u64>,
-    /// The next row is last.
     rows: Vec<Packed>,
+    /// The place in `rows` of the next one.
+    next: usize,
 }
 
 impl Reader {
     fn peek(&mut self, file: &mut SpooledTempFile, share: u64) -> io::Result<Option<&Packed>> {
-        if self.rows.is_empty() {
+        if self.next == self.rows.len() {
             let count = share.min(self.unread.end - self.unread.start);
-            self.rows = vec![[0; SIZE]; count as usize];
-            file.seek(SeekFrom::Start(self.unread.start * SIZE as u64))?;
-            file.read_exact(self.rows.as_flattened_mut())?;
-            self.rows.reverse();
+            self.rows = vec![[[0; 8]; WORDS]; count as usize];
+            file.seek(SeekFrom::Start(self.unread.start * size_of::<Packed>() as u64))?;
+            file.read_exact(self.rows.as_flattened_mut().as_flattened_mut())?;
+            self.next = 0;
             self.unread.start += count;
         }
-        Ok(self.rows.last())
+        Ok(self.rows.get(self.next))
     }
 }

@@ -43,6 +43,9 @@ fn headline(usual: &Headline, summary: &Summary, audit: &AuditSummary) -> Headli
     let whose = if limit.refused == attempts.throttled { "all".to_owned() } else { count(limit.refused) };
     let sentence = format!("{all}, {whose} by the limit \"{}\" ({}).", clipped(name, NAME), limit.quota);
     let held = blame.used_by.first().filter(|_| summary.jobs.len() > 1).map(|(job, &held)| {
+        if blame.contested == 0 && blame.used_by.len() > 1 {
+            return "No two jobs shared a budget: each filled its own.".to_owned();
+        }
         let hurt = blame.hurt.iter().find(|(other, _)| *other != job).map(|(other, &refusals)| {
             format!(", and {} took {} as a bystander", clipped(other, NAME), counted(refusals, "refusal"))
         });
@@ -58,12 +61,15 @@ fn budgets(summary: &Summary, audit: &AuditSummary) -> Section {
         .collect();
     refusing.sort_by_key(|(_, limit, _)| Reverse(limit.refused));
     let mut table = Table::new(["Limit", "Refusals", "Certain", "Used the budget", "Also hurt"]);
-    for (name, limit, LimitBlame { certain, used_by, hurt, .. }) in refusing {
+    for (name, limit, LimitBlame { certain, contested, used_by, hurt, .. }) in refusing {
         table.row([
             format!("{} ({})", clipped(name, NAME), limit.quota),
             count(limit.refused),
             share(*certain, limit.refused),
-            leaders(used_by, |&held| percent(held.round().max(held.min(1.0)))),
+            match used_by.len() {
+                jobs @ 2.. if *contested == 0 => format!("each of {jobs} jobs its own"),
+                _ => leaders(used_by, |&held| percent(held.round().max(held.min(1.0)))),
+            },
             leaders(hurt, |&refusals| count(refusals)),
         ]);
     }

@@ -35,6 +35,8 @@ pub struct LimitBlame {
     pub certain: u64,
     pub likely: u64,
     pub possible: u64,
+    /// Its refusals whose budget held some other job's units.
+    pub contested: u64,
     pub contradicted: u64,
     /// Each job's percentage of the refusing budget, averaged over the refusals. The largest is first.
     pub used_by: IndexMap<String, f64>,

@@ -83,8 +83,6 @@ struct Claim {
     limit: usize,
     budget: usize,
     units: u64,
-    /// About how much was in use when it was sent.
-    level: u64,
     bounds: Bounds,
 }
 
@@ -130,9 +128,12 @@ impl Hindsight {
         }
     }
 
-    /// For each limit that counts the last attempt, about how much of its budget was in use before it.
-    pub fn levels(&self) -> impl Iterator<Item = (LimitId, u64)> {
-        self.claims.iter().map(|claim| (LimitId::new(claim.limit), claim.level))
+    /// For each limit that counts `last`, the last attempt, about how much of its budget was in use before it.
+    pub fn levels(&self, last: &Attempt) -> impl Iterator<Item = (LimitId, u64)> {
+        self.claims.iter().map(|claim| {
+            let level = self.limits[claim.limit].budgets[claim.budget].level(last.sent);
+            (LimitId::new(claim.limit), level.saturating_sub(if last.outcome.was_admitted() { claim.units } else { 0 }))
+        })
     }
 
     /// The units that each job had in the last attempt's budget under `limit`.
@@ -156,7 +157,7 @@ impl Hindsight {
                 limit,
                 budget,
                 units,
-                level: spent.level(attempt.sent),
+                
                 bounds: Bounds::default(),
             });
         }
