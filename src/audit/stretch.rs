@@ -92,7 +92,9 @@ pub fn with_best_algorithms(policy: &Policy, attempts: &[Attempt], vantage: Vant
 pub fn guessed_algorithms(stated: &Policy, guessed: &Policy) -> Option<String> {
     let mut by_guess = IndexMap::<_, Vec<&str>>::new();
     for (stated, guessed) in stated.limits.iter().zip(&guessed.limits) {
-        if let (Quota::Rate { algorithm: None, .. }, Quota::Rate { algorithm, anchor, .. }) = (&stated.quota, &guessed.quota) {
+        if let (Quota::Rate { algorithm: None, .. }, Quota::Rate { algorithm, anchor, .. }) =
+            (&stated.quota, &guessed.quota)
+        {
             let guess = match (algorithm, anchor) {
                 (Some(Algorithm::FixedWindow), Anchor::Clock) => "a fixed window on the clock",
                 (Some(Algorithm::FixedWindow), Anchor::FirstRequest) => "a fixed window",

@@ -39,7 +39,9 @@ impl Spending {
 
     /// The units spent at `from` or later.
     pub fn since(&self, from: Time) -> u64 {
-        let older = self.entries.partition_point(|&(time, _)| time < from);
+        // A busy log has dropped nearly all that is stale, and a search of it would miss the cache at every step.
+        let near_front = self.entries.iter().take(8).position(|&(time, _)| time >= from);
+        let older = near_front.unwrap_or_else(|| self.entries.partition_point(|&(time, _)| time < from));
         self.total() - older.checked_sub(1).map_or(self.forgotten, |last| self.entries[last].1)
     }
 

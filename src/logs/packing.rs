@@ -54,16 +54,27 @@ pub fn pack(row: &Row) -> Packed {
         halves(caller.key.0, caller.group),
         halves(caller.store, caller.address),
         quarters([row.attempt.job.0, operation, row.attempt.status.unwrap_or(0), row.route]),
-        u64::from_le_bytes([wait_kind, idempotency_kind, link_kind + u8::from(flag), outcome as u8, payload, file_low, file_high, 0]),
+        u64::from_le_bytes([
+            wait_kind,
+            idempotency_kind,
+            link_kind + u8::from(flag),
+            outcome as u8,
+            payload,
+            file_low,
+            file_high,
+            0,
+        ]),
     ];
     words.map(u64::to_le_bytes)
 }
 
 pub fn unpack(packed: &Packed) -> Row {
-    let [sent, answered, wait, idempotency, first, second, line, holder, place, numbers, _] = packed.map(u64::from_le_bytes);
+    let [sent, answered, wait, idempotency, first, second, line, holder, place, numbers, _] =
+        packed.map(u64::from_le_bytes);
     let [key, group, store, address] = [holder, holder >> 32, place, place >> 32].map(|half| half as u32);
     let [job, operation, status, route] = [0, 16, 32, 48].map(|shift| (numbers >> shift) as u16);
-    let [wait_kind, idempotency_kind, link_kind, outcome, payload, file_low, file_high, _] = packed[WORDS - 1].map(usize::from);
+    let [wait_kind, idempotency_kind, link_kind, outcome, payload, file_low, file_high, _] =
+        packed[WORDS - 1].map(usize::from);
     let file = (file_high << 8 | file_low) as u16;
 
     let wait = Span::from_nanos(wait);

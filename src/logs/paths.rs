@@ -70,7 +70,8 @@ impl Paths {
         let rooted = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
         let below_base = rooted.strip_prefix(&self.base).filter(|rest| rest.starts_with('/'));
         let mut readings = std::iter::once(rooted.as_str()).chain(below_base).filter(|_| !path.is_empty());
-        let operation = readings.find_map(|path| self.routes.find(Some(method).filter(|method| !method.is_empty()), path));
+        let operation =
+            readings.find_map(|path| self.routes.find(Some(method).filter(|method| !method.is_empty()), path));
         let found = (operation, if operation.is_some() { 0 } else { self.unlisted(method, &rooted, secret) });
         if self.remembered.len() >= MOST_REMEMBERED {
             self.remembered.clear();

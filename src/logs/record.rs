@@ -74,5 +74,7 @@ impl Record {
 }
 
 fn is_blank(value: &str) -> bool {
-    value.len() <= 4 && !value.starts_with(|c: char| c.is_ascii_digit()) && ["-", "null", "none", "n/a", "#n/a"].iter().any(|blank| blank.eq_ignore_ascii_case(value))
+    value.len() <= 4
+        && !value.starts_with(|c: char| c.is_ascii_digit())
+        && ["-", "null", "none", "n/a", "#n/a"].iter().any(|blank| blank.eq_ignore_ascii_case(value))
 }

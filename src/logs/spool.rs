@@ -36,7 +36,13 @@ pub struct Spool {
 
 impl Spool {
     pub fn new() -> Self {
-        Self { file: SpooledTempFile::new(1 << 20), batch: Vec::new(), runs: Vec::new(), latest: Time::EPOCH, direction: 0 }
+        Self {
+            file: SpooledTempFile::new(1 << 20),
+            batch: Vec::new(),
+            runs: Vec::new(),
+            latest: Time::EPOCH,
+            direction: 0,
+        }
     }
 
     pub fn push(&mut self, row: &Row) -> io::Result<()> {

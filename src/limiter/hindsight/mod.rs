@@ -153,13 +153,7 @@ impl Hindsight {
             let entry = followed.budgets.entry(key);
             let (budget, spent) = (entry.index(), entry.or_insert_with(|| Budget::new(&followed.limit.quota)));
             spent.settle(when.first);
-            self.claims.push(Claim {
-                limit,
-                budget,
-                units,
-                
-                bounds: Bounds::default(),
-            });
+            self.claims.push(Claim { limit, budget, units, bounds: Bounds::default() });
         }
     }
 
