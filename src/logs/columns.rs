@@ -166,7 +166,7 @@ const WRAPPERS: &str = "http request req response resp res header headers sent u
 const TRIMMINGS: &str = "utc gmt iso unix epoch original full in";
 
 /// The lower-case words of `responseTimeMs`, `Response time (ms)` or `response_time_ms`.
-fn words(name: &str) -> Vec<String> {
+pub fn words(name: &str) -> Vec<String> {
     let (mut words, mut last) = (Vec::<String>::new(), ' ');
     for c in name.chars().take(200) {
         let continues = last.is_alphanumeric() && !(c.is_uppercase() && last.is_lowercase());

@@ -62,6 +62,7 @@ impl<'de, F: FnMut(Value) -> Result<(), Stop>> Visitor<'de> for Within<'_, F> {
 fn fill(entry: &Value, intake: &mut Intake<'_>) {
     let (request, response) = (&entry["request"], &entry["response"]);
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let number = |value: &Value| text(value).parse::<f64>().ok().filter(|number| number.is_finite());
     intake.record.clear();
     for (message, wanted) in [
         (request, &[Field::Key, Field::Job, Field::IdempotencyKey][..]),
@@ -84,10 +85,10 @@ fn fill(entry: &Value, intake: &mut Intake<'_>) {
 
     // A timing that does not apply is -1. The request leaves once it has a connection, whose time includes `ssl`.
     let phases =
-        |names: &[&str]| names.iter().filter_map(|name| entry["timings"][name].as_f64()).filter(|&ms| ms > 0.0).sum();
+        |names: &[&str]| names.iter().filter_map(|name| number(&entry["timings"][name])).filter(|&ms| ms > 0.0).sum();
     let (setup, exchange): (f64, f64) = (phases(&["blocked", "dns", "connect"]), phases(&["send", "wait"]));
     record.setup = Span::from_secs_f64(setup / 1000.0);
-    let whole = entry["time"].as_f64().map(|total| total - setup);
+    let whole = number(&entry["time"]).map(|total| total - setup);
     if let Some(latency) = Some(exchange).filter(|&ms| ms > 0.0).or(whole) {
         record.set(Column::of(Field::Latency).counted_in(Unit::Millis), &format!("{:.6}", latency.max(0.0)));
     }

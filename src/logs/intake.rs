@@ -59,10 +59,12 @@ impl<'a> Intake<'a> {
 
     /// `text` gives the line, should it be needed as a sample.
     pub fn take(&mut self, line: u64, text: impl FnOnce() -> String) -> Result<(), Stop> {
-        if self.writer == Writer::K6 && !self.is_k6_request() {
-            return Ok(());
-        }
-        match self.row(line) {
+        let row = match self.writer {
+            Writer::K6 if self.record.get(Field::Metric).is_none() => Err(Trouble::Line("it names no k6 metric")),
+            Writer::K6 if !self.is_k6_request() => return Ok(()),
+            _ => self.row(line),
+        };
+        match row {
             Ok(row) => {
                 self.file.requests += 1;
                 self.collected.spool.push(&row).map_err(Stop::Disk)
@@ -117,8 +119,7 @@ impl<'a> Intake<'a> {
 
     /// k6 writes a dozen metrics for a request, and declares each once.
     fn is_k6_request(&mut self) -> bool {
-        let Some(metric) = self.record.get(Field::Metric) else { return true };
-        let is_request = metric == "http_req_duration" && self.record.has(Field::Time);
+        let is_request = self.record.get(Field::Metric) == Some("http_req_duration") && self.record.has(Field::Time);
         if let Some(tags) = self.record.get(Field::ExtraTags).filter(|_| is_request).map(str::to_owned) {
             for (name, value) in tags.split('&').filter_map(|tag| tag.split_once('=')) {
                 if let Some(column) = self.columns.named(name) {

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::columns::{Column, Columns, Field, Writer};
+use super::columns::{Column, Columns, Field, Writer, words};
 use super::intake::Intake;
 use super::source::{self, LONGEST_LINE, Lines, Text};
 use super::{Stop, format};
@@ -55,8 +55,9 @@ fn parser<R: Read>(separator: u8, input: R) -> csv::Reader<R> {
 }
 
 fn writer(names: &[String]) -> Writer {
-    let has = |wanted: &[&str]| wanted.iter().all(|one| names.iter().any(|name| name.eq_ignore_ascii_case(one)));
-    if has(&["metric_name", "metric_value"]) {
+    let names: Vec<String> = names.iter().map(|name| words(name).join("_")).collect();
+    let has = |wanted: &[&str]| wanted.iter().all(|one| names.iter().any(|name| name == one));
+    if has(&["metric_name", "metric_value"]) || has(&["metric_value", "extra_tags"]) {
         Writer::K6
     } else if has(&["job", "key", "operation", "kind", "call", "attempt", "limit", "lag_ms"]) {
         Writer::Quotabench

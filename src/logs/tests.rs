@@ -166,6 +166,7 @@ fn a_table_as_people_save_it_gives_the_same_requests() {
         format!("\u{feff}{CSV}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         zipped.finish().unwrap(),
     ];
+    assert_eq!(attempts(K6_CSV.replacen("metric_name", "Metric Name", 1), &[]), attempts(K6_CSV, &[]));
     for bytes in saved {
         assert_eq!(attempts(&bytes, &[]), attempts(CSV, &[]), "{}", String::from_utf8_lossy(&bytes));
         assert_eq!(log(&bytes, &[]).files[0].unreadable, 0);
