@@ -59,12 +59,13 @@ impl<'a> Intake<'a> {
 
     /// `text` gives the line, should it be needed as a sample.
     pub fn take(&mut self, line: u64, text: impl FnOnce() -> String) -> Result<(), Stop> {
-        let row = match self.writer {
-            Writer::K6 if self.record.get(Field::Metric).is_none() => Err(Trouble::Line("it names no k6 metric")),
-            Writer::K6 if !self.is_k6_request() => return Ok(()),
-            _ => self.row(line),
-        };
-        match row {
+        if self.writer == Writer::K6 && !self.is_k6_request() {
+            if self.record.get(Field::Metric).is_none() {
+                self.unreadable(line, 1, "it names no k6 metric", text);
+            }
+            return Ok(());
+        }
+        match self.row(line) {
             Ok(row) => {
                 self.file.requests += 1;
                 self.collected.spool.push(&row).map_err(Stop::Disk)

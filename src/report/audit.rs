@@ -84,7 +84,8 @@ fn budgets(summary: &Summary, audit: &AuditSummary) -> Section {
 }
 
 fn leaders<T>(by_job: &IndexMap<String, T>, figure: impl Fn(&T) -> String) -> String {
-    listed(by_job.iter().map(|(job, value)| format!("{} {}", clipped(job, NAME), figure(value))), 2)
+    let most = if by_job.len() == 3 { 3 } else { 2 };
+    listed(by_job.iter().map(|(job, value)| format!("{} {}", clipped(job, NAME), figure(value))), most)
 }
 
 fn agreement(summary: &Summary, audit: &AuditSummary) -> Section {

@@ -21,6 +21,9 @@ use budget::{Bounds, Budget, Counted};
 /// Servers' clocks tick in milliseconds.
 const TICK: Span = Span::from_millis(1);
 
+/// Two limits that wait for the same old attempt to leave tie, though each may have placed it a few ticks apart.
+const TIE: Span = Span::from_millis(5);
+
 /// The instants at which the server can have decided on an attempt.
 #[derive(Clone, Copy, Debug)]
 struct Instants {
@@ -215,12 +218,12 @@ impl Hindsight {
         let fits = |claim: &Claim| wait.span().is_none_or(|wait| could_announce(&self.limits[claim.limit].limit, wait));
         let stops = |claim: &Claim| claim.bounds.until.is_some() || (claim.bounds.odds >= 0.5 && fits(claim));
         let first_to_stop = suspects().find(stops).filter(|_| self.stacking == Stacking::Chain);
+        let longest = suspects().filter_map(|claim| claim.bounds.until).max();
+        let holds_longest = |claim: &Claim| claim.bounds.until.is_some_and(|until| Some(until + TIE) >= longest);
         // Of equals, the last is kept, which in reverse is the first in the file.
-        first_to_stop.or_else(|| {
-            suspects().rev().max_by(|a, b| {
-                (a.bounds.until, fits(a)).cmp(&(b.bounds.until, fits(b))).then(a.bounds.odds.total_cmp(&b.bounds.odds))
-            })
-        })
+        let by_odds =
+            || suspects().rev().max_by(|a, b| fits(a).cmp(&fits(b)).then(a.bounds.odds.total_cmp(&b.bounds.odds)));
+        first_to_stop.or_else(|| suspects().find(holds_longest)).or_else(by_odds)
     }
 
     /// Counts what the stacking keeps of a refusal, and starts lock-outs.
