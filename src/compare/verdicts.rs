@@ -75,7 +75,9 @@ pub fn changes(base: &Summary, new: &Summary) -> Vec<VerdictChange> {
         let change = match (is.filter(is_new_failure), base_verdict, new_verdict) {
             (Some(failure), ..) if failure.is_final || new.complete => Change::Regressed,
             (Some(_), ..) => Change::Doubtful,
-            (None, Some(Verdict::Pass), Some(Verdict::Inconclusive)) if name == VerdictChange::OVERALL => {
+            (None, Some(Verdict::Pass | Verdict::Fail), Some(Verdict::Inconclusive))
+                if name == VerdictChange::OVERALL =>
+            {
                 Change::Doubtful
             }
             (None, Some(Verdict::Fail), Some(Verdict::Pass)) => Change::Improved,

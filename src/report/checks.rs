@@ -117,7 +117,10 @@ pub fn ending(job: &JobSummary) -> String {
 pub fn section(summary: &Summary) -> Section {
     let mut checks = all(summary);
     checks.sort_by_key(|check| check.standing);
-    let full = checks.iter().map(|check| check.entry(check.evidence.iter().chain(&check.guidance)));
+    let full = checks.iter().map(|check| {
+        let examples = if check.standing == Standing::Advice { 2 } else { Finding::MOST_EVIDENCE };
+        check.entry(check.evidence.iter().take(examples).chain(&check.guidance))
+    });
     let pressing = checks.iter().filter(|check| check.standing < Standing::Passed).map(|check| {
         let (evidence, fixes) = match check.standing {
             Standing::Failed if check.group == "rules" => (2, 1),

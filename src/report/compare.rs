@@ -64,7 +64,9 @@ fn headline(comparison: &Comparison) -> Headline {
         Outcome::Regression => {
             (Tone::Bad, "REGRESSION", format!("The new run is worse: {}.", clauses(Change::Regressed)))
         }
-        Outcome::NoRegression => (Tone::Good, "NO REGRESSION", "Nothing got worse by more than noise.".to_owned()),
+        Outcome::NoRegression => {
+            (Tone::Good, "NO REGRESSION", "Nothing got worse by more than the tolerance and noise allow.".to_owned())
+        }
         Outcome::Undecided => match clauses(Change::Doubtful).as_str() {
             "" => (Tone::Warn, "UNDECIDED", "Nothing got worse, but too little was measured to be sure.".to_owned()),
             doubts => (Tone::Warn, "UNDECIDED", format!("These runs cannot show whether it is real, but {doubts}.")),
@@ -164,7 +166,7 @@ fn figures(figures: &[FigureChange]) -> Section {
         for figure in sorted.iter().filter(|figure| is_shown(figure)) {
             let [was, is] = readings(figure);
             let judged = match badge(figure.change) {
-                (tone, _) if figure.change == Change::Same && was != is => Cell::toned(tone, "within noise"),
+                (tone, _) if figure.change == Change::Same && was != is => Cell::toned(tone, "could be noise"),
                 (tone, word) => Cell::toned(tone, word),
             };
             table.row([label(figure).into(), was.into(), is.into(), difference(figure).into(), judged]);

@@ -75,10 +75,13 @@ fn limits(summary: &Summary, in_full: bool) -> Table {
     let mut table = Table::new(["Limit", "Allows", "Peak use", "Refused", "Used by", "Refusals fell on"]);
     for (name, limit) in limits {
         let shares = |by_job, most| if summary.jobs.len() > 1 { shares(by_job, most) } else { String::new() };
+        // A killed run has no record of its budgets, which is not the same as no use.
+        let is_known = limit.peak_use > 0 || summary.timeline.limits.contains_key(name);
+        let peak = is_known.then(|| format!("{} of {}", count(limit.peak_use), count(limit.ceiling)));
         table.row([
             Cell::from(name),
             Cell::from(&limit.quota),
-            Cell::from(format!("{} of {}", count(limit.peak_use), count(limit.ceiling))),
+            Cell::from(peak.unwrap_or_default()),
             alarming(limit.refused),
             Cell::from(shares(&limit.spent_by_job, if in_full { 3 } else { 2 })),
             Cell::from(if in_full { shares(&limit.refused_by_job, 3) } else { String::new() }),

@@ -82,6 +82,14 @@ fn calls_that_queued_behind_slow_answers_are_counted_with_their_cause() {
 }
 
 #[test]
+fn use_that_was_not_recorded_is_not_shown_as_none() {
+    let mut summary = sample::passing();
+    summary.timeline.limits.clear();
+    summary.limits["writes"].peak_use = 0;
+    assert!(!plain_text(&summary).contains("Peak use"));
+}
+
+#[test]
 fn users_text_stays_text_in_every_file() {
     let name = "=1<script>a()</script>\"'&\u{1b}[2J\u{0}\u{202e}\u{ffff}\n# [x](http://e.test) | @all ../../up";
     let summary = renamed(&["Nightly sync", "Partner API", "sync", "writes", "main", "contacts.update"], name);
