@@ -57,7 +57,8 @@ fn shards_add_up_and_a_missing_repeated_or_foreign_one_shows() {
     home.run("report shard-0 other").exits(2).says("different runs");
 
     home.run("report shard-0 shard-2 --out two").exits(3);
-    home.run("report two shard-1").exits(0).says("9 of 9 calls succeeded");
+    // An incomplete merge cannot show that its own shards ran to their end.
+    home.run("report two shard-1").exits(3).says("9 of 9 calls succeeded");
 }
 
 #[test]
