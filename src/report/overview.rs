@@ -28,6 +28,11 @@ pub fn top(summary: &Summary) -> Document {
     }
 }
 
+/// Whether the source shows only attempts, so that which of them were one call is a guess.
+pub const fn infers_calls(summary: &Summary) -> bool {
+    matches!(summary.command, Command::Mock | Command::Check | Command::Audit)
+}
+
 fn facts(summary: &Summary) -> Vec<String> {
     let is_simulated = summary.command == Command::Plan;
     let facts = [
@@ -46,7 +51,7 @@ fn answer(summary: &Summary) -> String {
     let failures = failures(summary);
     let work = match calls.offered {
         0 if attempts.sent == 0 => "No request was recorded".to_owned(),
-        0 => format!("{} seen", counted(attempts.sent, "attempt")),
+        offered if offered == 0 || infers_calls(summary) => format!("{} seen", counted(attempts.sent, "request")),
         offered => format!("{} of {} succeeded", count(calls.succeeded), counted(offered, "call")),
     };
     match summary.conclusion() {
@@ -149,7 +154,7 @@ fn figures(summary: &Summary) -> Vec<Figure> {
         Some(Figure::new(label, millis(times.p50), format!("99% within {}", millis(times.p99))))
     });
     let counts = [
-        portion("Succeeded", calls.succeeded, calls.offered, "call"),
+        portion("Succeeded", calls.succeeded, calls.offered, "call").filter(|_| !infers_calls(summary)),
         portion("Refused", attempts.throttled, attempts.sent, "attempt"),
         portion("No answer", attempts.errors, attempts.sent, "attempt").filter(|_| attempts.errors > 0),
     ];

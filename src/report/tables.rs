@@ -6,8 +6,12 @@ use indexmap::IndexMap;
 
 use super::checks::ending;
 use super::document::{Cell, Section, Table, Tone};
+use super::overview::infers_calls;
 use super::words::{clipped, count, listed, millis, seconds, share};
 use crate::summary::{Distribution, Summary, Tally};
+
+const INFERRED: &str = "Attempts are counted exactly. Calls, here and above, are inferred: a request that looks like \
+                        one that was just refused is taken for its retry.";
 
 /// The few lines and rows that a terminal has room for.
 pub fn in_brief(summary: &Summary) -> Section {
@@ -40,7 +44,7 @@ fn totals(summary: &Summary) -> Vec<String> {
     let statuses: Vec<_> =
         summary.statuses.iter().map(|(status, &times)| format!("{status} ({})", count(times))).collect();
     let lines = [
-        counts("Calls", &endings),
+        counts(if infers_calls(summary) { "Calls, inferred" } else { "Calls" }, &endings),
         counts(
             "Attempts",
             &[(attempts.sent, "sent"), (attempts.throttled, "refused"), (attempts.errors, "unanswered")],
@@ -65,7 +69,10 @@ pub fn sections(summary: &Summary) -> [Section; 6] {
         page("By kind").table(tallies("Kind", kinds)),
         page("By operation").table(tallies("Operation", operations)),
         page("By key").table(keys(summary)),
-        page("Outcomes").table(endings(summary)).table(statuses(summary)),
+        page("Outcomes")
+            .paragraph(if infers_calls(summary) && summary.total.calls.offered > 0 { INFERRED } else { "" })
+            .table(endings(summary))
+            .table(statuses(summary)),
     ]
 }
 

@@ -90,6 +90,12 @@ fn use_that_was_not_recorded_is_not_shown_as_none() {
 }
 
 #[test]
+fn calls_that_were_only_inferred_are_not_the_headline() {
+    let text = plain_text(&Summary { command: crate::summary::Command::Mock, ..sample::passing() });
+    assert!(text.starts_with("PASS  620 requests seen.") && text.contains("Calls, inferred"), "{text}");
+}
+
+#[test]
 fn users_text_stays_text_in_every_file() {
     let name = "=1<script>a()</script>\"'&\u{1b}[2J\u{0}\u{202e}\u{ffff}\n# [x](http://e.test) | @all ../../up";
     let summary = renamed(&["Nightly sync", "Partner API", "sync", "writes", "main", "contacts.update"], name);

@@ -199,7 +199,8 @@ fn draw_shape(canvas: &Canvas, layer: &Layer, top: Vec<Pixel>, bottom: &[Pixel])
             }
         }
         Shape::Line | Shape::Steps | Shape::Points => {
-            top.into_iter().try_for_each(|pixel| canvas.draw(&Circle::new(pixel, 3, colour.filled())))?;
+            let radius = if layer.series.points.len() > 50 { 2 } else { 4 };
+            top.into_iter().try_for_each(|pixel| canvas.draw(&Circle::new(pixel, radius, colour.filled())))?;
         }
     }
     Ok(())
