@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::drill::{Drill, Script, pick};
 use super::habits::Habits;
+use super::retries::Likeness;
 use super::run::Run;
 use super::verdicts::Bench;
 use super::{retries, schedule};
@@ -27,6 +28,8 @@ pub struct Course<'a> {
     is_parallel: bool,
     names: Names,
     habits: Rc<Habits>,
+    /// How like its call a retry of this client is.
+    likeness: Option<Likeness>,
     runs: Vec<Run>,
 }
 
@@ -34,7 +37,7 @@ impl<'a> Course<'a> {
     /// `keys` names the keys that attempts refer to.
     pub fn new(policy: &'a Policy, options: &'a CheckOptions, keys: Vec<String>, is_parallel: bool) -> Self {
         let names = Names { jobs: Vec::new(), keys };
-        Self { policy, options, is_parallel, names, habits: Rc::default(), runs: Vec::new() }
+        Self { policy, options, is_parallel, names, habits: Rc::default(), likeness: None, runs: Vec::new() }
     }
 
     pub fn bench(&self) -> Bench<'_> {
@@ -64,16 +67,23 @@ impl<'a> Course<'a> {
     pub fn script(&self, drill: Drill) -> Script {
         let target =
             self.runs.first().filter(|_| !drill.is_undisturbed()).and_then(|first| pick(drill, &self.habits, first));
-        Script::new(drill, Rc::clone(&self.habits), target, self.policy.rules.level(Rule::KeyPause) != Level::Off)
+        let is_on = |rule| self.policy.rules.level(rule) != Level::Off;
+        let goes_further = match drill {
+            Drill::LongWait(_) => is_on(Rule::KeyPause),
+            // Side by side, one more wait in each run is quicker than another round.
+            Drill::Repeats => is_on(Rule::Jitter) && self.is_parallel,
+            _ => false,
+        };
+        Script::new(drill, Rc::clone(&self.habits), target, goes_further)
     }
 
     /// Takes a run that has ended, and gives it back with its retries linked.
     pub fn add(&mut self, mut run: Run) -> &Run {
         if let [first] = &mut self.runs[..] {
             self.habits = Rc::new(Habits::learn(first, &run));
-            retries::link(first, &self.habits);
+            retries::link(first, &self.habits, &mut None);
         }
-        retries::link(&mut run, &self.habits);
+        retries::link(&mut run, &self.habits, &mut self.likeness);
         self.runs.push_mut(run)
     }
 }

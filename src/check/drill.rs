@@ -145,8 +145,8 @@ pub struct Script {
     drill: Drill,
     habits: Rc<Habits>,
     target: Option<Prints>,
-    /// Whether to stay for another call after the wait.
-    judges_pause: bool,
+    /// `long-wait` stays for another call after the wait, and `repeats` goes on though growth is plain.
+    goes_further: bool,
     picked: Option<Picked>,
     requests: usize,
     is_retry_done: bool,
@@ -156,13 +156,13 @@ pub struct Script {
 }
 
 impl Script {
-    pub const fn new(drill: Drill, habits: Rc<Habits>, target: Option<Prints>, judges_pause: bool) -> Self {
+    pub const fn new(drill: Drill, habits: Rc<Habits>, target: Option<Prints>, goes_further: bool) -> Self {
         let (picked, ends_at) = (None, None);
         Self {
             drill,
             habits,
             target,
-            judges_pause,
+            goes_further,
             picked,
             requests: 0,
             is_retry_done: false,
@@ -237,7 +237,7 @@ impl Script {
         picked.waits.push(now - picked.answered);
         let has_grown =
             self.drill == Drill::Repeats && matches!(picked.waits[..], [first, _, third] if third >= first.scaled(2.6));
-        let goes_on = (picked.waits.len() as u32) < self.drill.forces() && !has_grown;
+        let goes_on = (picked.waits.len() as u32) < self.drill.forces() && (self.goes_further || !has_grown);
         if goes_on {
             (picked.request, picked.prints, picked.answered) = (request.clone(), prints, now);
         }
@@ -249,7 +249,7 @@ impl Script {
         let wait_ends = released + self.drill.wait();
         self.is_retry_done |= is_retry;
         self.has_call_followed |= !is_retry && now >= wait_ends;
-        let awaits_call = self.judges_pause && matches!(self.drill, Drill::LongWait(_)) && !self.has_call_followed;
+        let awaits_call = self.goes_further && matches!(self.drill, Drill::LongWait(_)) && !self.has_call_followed;
         let has_moved_on = self.drill == Drill::Balance && now >= released + WATCH;
         if (self.is_retry_done && !awaits_call) || has_moved_on {
             self.ends_at.get_or_insert(now + LINGER);

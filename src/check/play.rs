@@ -1,6 +1,6 @@
 //! One run in real time: a fresh mock, the client's process, and the watch for the run's end.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::rc::Rc;
 use std::time::Duration;
@@ -60,16 +60,17 @@ pub async fn play(
     let mut child =
         Child::start(&setting.command, &environment).map_err(|error| CheckError::CannotStart(program(), error))?;
     let mut serving = std::pin::pin!(connections::accept(listener, serve));
+    let stall = Cell::new(Span::ZERO);
     let ending = tokio::select! {
         code = child.exit() => Ending::Exited(code),
-        ending = watch(&desk, started) => ending,
+        ending = watch(&desk, started, &stall) => ending,
         () = interrupt.cancelled() => Ending::Interrupted,
         () = &mut serving => Ending::Interrupted,
     };
     // What the client sends as it is being stopped is not its conduct.
     let (ended, exchanges) = (clock::now(), desk.exchanges.take());
     let output = setting.mask.apply(&String::from_utf8_lossy(&child.end().await));
-    Ok(Run { drill: cue.drill, name: cue.name, started, ended, ending, exchanges, output })
+    Ok(Run { drill: cue.drill, name: cue.name, started, ended, ending, stall: stall.get(), exchanges, output })
 }
 
 fn environment(setting: &Setting, url: &str) -> Vec<(String, OsString)> {
@@ -80,10 +81,12 @@ fn environment(setting: &Setting, url: &str) -> Vec<(String, OsString)> {
     environment
 }
 
-/// Waits until the run has gone on long enough.
-async fn watch(desk: &Desk, started: Time) -> Ending {
+/// Waits until the run has gone on long enough. `stall` takes the most that a tick was late.
+async fn watch(desk: &Desk, started: Time, stall: &Cell<Span>) -> Ending {
     loop {
+        let due = clock::now() + TICK.into();
         tokio::time::sleep(TICK).await;
+        stall.set(stall.get().max(clock::now() - due));
         if let Some(ending) = ending(desk, started, clock::now()) {
             return ending;
         }
@@ -93,8 +96,8 @@ async fn watch(desk: &Desk, started: Time) -> Ending {
 fn ending(desk: &Desk, started: Time, now: Time) -> Option<Ending> {
     let (policy, options) = (&desk.setting.scenario.policy, &desk.setting.scenario.check);
     let (script, exchanges) = (desk.script.borrow(), desk.exchanges.borrow());
-    let limit = options.run_for.unwrap_or(options.time_limit);
-    let mut deadline = started + limit;
+    let watched_until = options.run_for.zip(exchanges.first()).map(|(length, first)| first.attempt.sent + length);
+    let mut deadline = watched_until.unwrap_or(started + options.time_limit);
     if let Some(forced) = script.last_forced() {
         let patience = if desk.drill == Drill::Endless { options.time_limit } else { PATIENCE.min(options.time_limit) };
         deadline =
@@ -114,7 +117,7 @@ fn ending(desk: &Desk, started: Time, now: Time) -> Option<Ending> {
         Some(Ending::Flooded)
     } else if now < deadline {
         None
-    } else if options.run_for.is_some() && desk.drill.is_undisturbed() {
+    } else if watched_until.is_some() && desk.drill.is_undisturbed() {
         Some(Ending::Answered)
     } else {
         Some(Ending::TimeLimit)

@@ -50,8 +50,8 @@ pub fn likeness(
     })
 }
 
-/// Gives each of the run's attempts its call.
-pub fn link(run: &mut Run, habits: &Habits) {
+/// Gives each of the run's attempts its call. `usual` is the least like its call that a sure retry has been, and is kept so.
+pub fn link(run: &mut Run, habits: &Habits, usual: &mut Option<Likeness>) {
     let prints: Vec<Prints> = run.exchanges.iter().map(|exchange| habits.prints(&exchange.request)).collect();
     run.exchanges.iter_mut().for_each(|exchange| exchange.attempt.call = None);
     let (mut calls, mut followed) = (0, 0);
@@ -67,8 +67,9 @@ pub fn link(run: &mut Run, habits: &Habits) {
             continue;
         }
         followed += 1;
-        let search = Search { habits, exchanges: &run.exchanges, prints: &prints, index };
-        if let Some((retry, certain)) = search.retry() {
+        let search = Search { habits, exchanges: &run.exchanges, prints: &prints, usual: *usual, index };
+        if let Some((retry, likeness, certain)) = search.retry() {
+            *usual = (*usual).max(certain.then_some(likeness));
             run.exchanges[retry].attempt.call = Some(CallRef { id: call.id, attempt: call.attempt + 1, certain });
         }
     }
@@ -79,6 +80,7 @@ struct Search<'a> {
     habits: &'a Habits,
     exchanges: &'a [Exchange],
     prints: &'a [Prints],
+    usual: Option<Likeness>,
     index: usize,
 }
 
@@ -92,8 +94,8 @@ impl Search<'_> {
         likeness(self.habits, seen(self.index), seen(other))
     }
 
-    /// The retry's place, and whether it is certain.
-    fn retry(&self) -> Option<(usize, bool)> {
+    /// The retry's place, why it is taken for one, and whether that is certain.
+    fn retry(&self) -> Option<(usize, Likeness, bool)> {
         let failed = self.failed();
         let twin_level = self.twin_level();
         let is_one_at_a_time = self.is_one_at_a_time();
@@ -103,7 +105,10 @@ impl Search<'_> {
             let may_be_twin =
                 matches!(likeness, Likeness::Same(level) if twin_level.is_some_and(|twins| twins <= level));
             let is_under_way = may_be_twin && !is_one_at_a_time && later.sent < failed.answered + UNDER_WAY;
-            (!is_under_way).then_some((likeness, index, may_be_twin))
+            // This client's retries keep an id, so a twin without it is the next call.
+            let is_next_call =
+                may_be_twin && failed.outcome == Outcome::Exhausted && self.usual.is_some_and(|usual| usual < likeness);
+            (!is_under_way && !is_next_call).then_some((likeness, index, may_be_twin))
         });
         let (likeness, index, may_be_twin) = candidates.min()?;
         let later = &self.exchanges[index].attempt;
@@ -122,7 +127,7 @@ impl Search<'_> {
             Likeness::IdempotencyKey | Likeness::Emptied | Likeness::Near => true,
             Likeness::Novel => false,
         };
-        Some((index, certain))
+        Some((index, likeness, certain))
     }
 
     /// The other calls that came before the answer, and how like this one each is.

@@ -3,7 +3,7 @@
 use super::drill::Drill;
 use super::request::Request;
 use crate::attempt::Attempt;
-use crate::time::Time;
+use crate::time::{Span, Time};
 
 /// A request, and what became of it.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub struct Run {
     pub started: Time,
     pub ended: Time,
     pub ending: Ending,
+    /// The longest that the machine kept the mock waiting. The client was probably kept as long.
+    pub stall: Span,
     /// In order of arrival, without the requests that no limit counts.
     pub exchanges: Vec<Exchange>,
     /// What the client wrote, with keys masked.

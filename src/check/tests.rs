@@ -115,6 +115,7 @@ fn check_with(scenario: &str, client: impl Fn(&mut World<'_>)) -> Summary {
                 started,
                 ended,
                 ending: Ending::Exited(Some(0)),
+                stall: Span::ZERO,
                 exchanges,
                 output: String::new(),
             });
@@ -195,6 +196,17 @@ fn calls_that_differ_only_in_a_fresh_id_are_not_taken_for_retries() {
         }
     });
     assert!(verdicts.iter().all(|(&rule, &verdict)| verdict != Fail || rule == Rule::KeyPause), "{verdicts:?}");
+}
+
+#[test]
+fn once_retries_are_seen_to_keep_their_id_a_call_with_another_is_no_retry() {
+    let verdicts = check(|world| {
+        for _ in 0..3 {
+            let id = world.fresh();
+            world.retrying(CORRECT, |world, _| world.send("/events", &format!("id={id}"), Some(id)));
+        }
+    });
+    assert_eq!(verdicts, BTreeMap::new());
 }
 
 #[test]

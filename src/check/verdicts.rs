@@ -40,19 +40,21 @@ impl Bench<'_> {
     pub fn rulings(&self) -> BTreeMap<Rule, Ruling> {
         let mut by_run: Vec<_> = self.runs.iter().map(|run| self.judged(run, allowance(run))).collect();
         self.drop_unconfirmed_pause(&mut by_run);
-        let pooled = self.pooled();
+        let stall = self.runs.iter().filter(|run| run.drill == Drill::Repeats).map(|run| run.stall).max();
+        let precision = |rule| stall.filter(|_| rule == Rule::Jitter).unwrap_or_default().min(judge::COARSEST);
         let ruling = |(&rule, untested): (&Rule, &Finding)| {
             if let Some(why) = self.why_not_applicable(rule) {
                 let finding = overruled(untested.clone(), Verdict::NotExercised, why);
                 return (rule, Ruling { finding, run: None, cannot_apply: true });
             }
             let (mut finding, run) = match rule {
-                Rule::BackoffGrowth | Rule::Jitter => {
-                    (pooled[&rule].clone(), self.runs.iter().position(|run| run.drill == Drill::Repeats))
-                }
+                Rule::BackoffGrowth | Rule::Jitter => (
+                    self.pooled(precision(rule))[&rule].clone(),
+                    self.runs.iter().position(|run| run.drill == Drill::Repeats),
+                ),
                 _ => self.combined(rule, untested, &by_run),
             };
-            if finding.verdict == Verdict::NotExercised {
+            if finding.verdict < Verdict::Pass {
                 finding.evidence.extend(self.hint(rule));
             }
             let cannot_apply = finding.verdict == Verdict::NotExercised && self.is_moot(rule);
@@ -68,8 +70,8 @@ impl Bench<'_> {
     }
 
     /// Growth and jitter show only across runs, so the drilled call of each is judged as one of a series.
-    fn pooled(&self) -> BTreeMap<Rule, Finding> {
-        let mut judge = Judge::new(self.policy, Vantage::SERVER);
+    fn pooled(&self, precision: Span) -> BTreeMap<Rule, Finding> {
+        let mut judge = Judge::new(self.policy, Vantage { precision, ..Vantage::SERVER });
         let timed = self.runs.iter().filter(|run| run.drill == Drill::Repeats);
         for (id, run) in (1..).zip(timed) {
             for attempt in run.drilled_call() {
@@ -154,6 +156,7 @@ impl Bench<'_> {
             }
             // A backoff of its own would satisfy a wait of one second by accident.
             (Rule::RetryAfter, Drill::Repeats | Drill::Endless) => None,
+            (Rule::IdempotencyKey, Drill::Balance) => None,
             (Rule::FinalError, Drill::Endless) if call.len() > ENDLESS as usize && is_certain(&call) => Some(failed(
                 finding,
                 format!("it was still retrying after {ENDLESS} refusals"),
@@ -204,7 +207,7 @@ impl Bench<'_> {
         }
     }
 
-    /// What else to know of a rule that was not tested.
+    /// What else to know of a rule with no verdict.
     fn hint(&self, rule: Rule) -> Option<String> {
         let drills = || self.runs.iter().filter(|run| !run.drill.is_undisturbed() && run.drill != Drill::Balance);
         let hint = match rule {
@@ -214,6 +217,11 @@ impl Bench<'_> {
             Rule::KeyPause if self.is_moot(rule) => "the client makes a single call, so the rule does not apply",
             Rule::ResumePace if self.is_moot(rule) => "no limit refused the client, so the rule does not apply",
             Rule::Budget | Rule::ResumePace => return None,
+            Rule::FinalError
+                if self.runs.iter().any(|run| run.drill == Drill::Balance && !is_certain(&run.drilled_call())) =>
+            {
+                "a client that repeats a request anyway, as a poller does, passes only if a 402 stops it"
+            }
             _ if drills().next().is_none() => return None,
             _ if drills().all(|run| run.first_forced().is_none()) => {
                 "the client did not repeat the requests of its first run; if it keeps state, reset that in the command"

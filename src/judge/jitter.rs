@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use super::TOLERANCE;
 use super::backoff_growth::documented_step;
 use super::calls::Retry;
 use super::ledger::{Grounds, Labels, Secs, Subject};
@@ -15,8 +14,10 @@ use crate::summary::Verdict;
 use crate::time::Span;
 
 const SAME: Span = Span::from_millis(20);
-const APART: Span = Span::from_millis(40);
-const FAR_APART: Span = Span::from_millis(100);
+const APART: Span = Span::from_millis(50);
+const FAR_APART: Span = Span::from_millis(200);
+/// With a coarser clock than this, a usual random part would not show.
+pub const COARSEST: Span = Span::from_millis(250);
 const MOST_GROUPS: usize = 24;
 const MOST_WAITS: usize = 32;
 
@@ -80,10 +81,11 @@ impl Jitter {
     pub fn grounds(&self, labels: &Labels<'_>) -> Grounds {
         if self.jobs.is_empty() {
             return Grounds::without_test(Verdict::NotExercised, "no call was seen to wait after a Retry-After");
-        } else if self.precision > TOLERANCE {
+        } else if self.precision > COARSEST {
             return Grounds::without_test(Verdict::Inconclusive, "the log's clock is too coarse to compare waits");
         }
-        let having = |wanted| self.jobs.values().filter(move |groups| verdict(groups) == wanted).flatten();
+        let having =
+            |wanted| self.jobs.values().filter(move |groups| verdict(groups, self.precision) == wanted).flatten();
         let waits = |wanted| having(wanted).map(|group| group.waits.len() as u64).sum::<u64>();
         let (broken, held) = (waits(Verdict::Fail), waits(Verdict::Pass));
         let describe = |group: &Group| {
@@ -108,14 +110,15 @@ impl Jitter {
     }
 }
 
-fn verdict(groups: &[Group]) -> Verdict {
+fn verdict(groups: &[Group], precision: Span) -> Verdict {
     let telling = || groups.iter().filter(|group| group.is_telling());
     let compared: usize = telling().map(|group| group.waits.len() - 1).sum();
     let beyond = |margin| telling().map(|group| group.beyond(margin)).sum::<usize>();
-    let (same, apart, far_apart) = (compared - beyond(SAME), beyond(APART), beyond(FAR_APART));
-    if same >= 4 && same * 4 >= compared * 3 && far_apart * 7 <= compared {
+    let (same, apart, far_apart) = (compared - beyond(SAME), beyond(APART + precision), beyond(FAR_APART + precision));
+    let is_fixed = (same >= 4 && same * 4 >= compared * 3) || (same >= 8 && same * 2 > compared);
+    if is_fixed && far_apart * 7 <= compared {
         Verdict::Fail
-    } else if (far_apart >= 3 && far_apart * 3 >= compared) || (apart >= 5 && apart * 5 >= compared * 3) {
+    } else if (far_apart >= 3 && far_apart * 4 >= compared) || (apart >= 8 && apart * 5 >= compared * 3) {
         Verdict::Pass
     } else {
         Verdict::Inconclusive

@@ -23,6 +23,7 @@ mod wording;
 
 use std::collections::BTreeMap;
 
+pub use jitter::COARSEST;
 pub use linker::Linker;
 pub use look::{Look, hash_idempotency_key, is_volatile_name};
 pub use wording::fix;

@@ -60,12 +60,16 @@ fn rule(summary: &Summary, rule: Rule, finding: &Finding) -> Check {
         0 => "broken".to_owned(),
         tested => format!("broken {} in {}", counted(finding.broken, "time"), count(tested)),
     };
+    // With trouble, one cause stands behind every untested rule.
+    let check = summary.check.as_ref().filter(|check| check.trouble.is_none());
+    let is_needed = check.is_some_and(|check| check.unproved(&summary.verdicts).any(|open| open == rule));
     let (standing, remark) = match finding.verdict {
         Verdict::Fail if summary.broken_rules().any(|broken| broken == rule) => (Standing::Failed, broken),
         Verdict::Fail if finding.level == Level::Require => (Standing::Advice, format!("{broken}; a known failure")),
         Verdict::Fail => (Standing::Advice, format!("{broken}; only advised, so it does not fail the run")),
         Verdict::Pass => (Standing::Passed, format!("kept in {}", counted(finding.tested, "test"))),
         Verdict::Inconclusive => (Standing::Undecided, "the evidence is not enough to tell".to_owned()),
+        Verdict::NotExercised if is_needed => (Standing::Undecided, "nothing put it to the test".to_owned()),
         Verdict::NotExercised => (Standing::Untested, "nothing put it to the test".to_owned()),
     };
     let asks = (!finding.asks.is_empty()).then(|| format!("The rule: {}", finding.asks));
@@ -123,10 +127,12 @@ pub fn section(summary: &Summary) -> Section {
     });
     let pressing = checks.iter().filter(|check| check.standing < Standing::Passed).map(|check| {
         let (evidence, fixes) = match check.standing {
+            Standing::Failed if summary.check.is_some() => (2, 2),
+            Standing::Undecided if summary.check.is_some() => (2, 0),
             Standing::Failed if check.group == "rules" => (2, 1),
             _ => (1, 0),
         };
-        check.entry(check.evidence.iter().take(evidence).chain(check.guidance.iter().rev().take(fixes)))
+        check.entry(check.evidence.iter().take(evidence).chain(check.guidance.iter().rev().take(fixes).rev()))
     });
     let rest = [Standing::Passed, Standing::Untested].into_iter().filter_map(|standing| {
         let names = listed(checks.iter().filter(|check| check.standing == standing).map(|check| &check.name), 12);

@@ -30,7 +30,9 @@ use document::{Document, Section};
 /// What every command reports, led by the command's own answer.
 fn document(summary: &Summary) -> Document {
     let mut document = overview::top(summary);
-    document.sections.extend([checks::section(summary), overview::trouble(summary), tables::in_brief(summary)]);
+    document.sections.extend([checks::section(summary), overview::trouble(summary)]);
+    // Most of a check's traffic is the drills' doing.
+    document.sections.extend(summary.check.is_none().then(|| tables::in_brief(summary)));
     document.sections.push(Section::new("Warnings").list(&summary.warnings));
     document.sections.extend(plots::sections(summary));
     document.sections.extend(tables::sections(summary));

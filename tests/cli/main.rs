@@ -1,6 +1,7 @@
 //! The binary, run as users run it, on loopback.
 
 mod audit;
+mod check;
 mod compare;
 mod faults;
 mod layers;

@@ -1,6 +1,7 @@
 //! Tests against real programs: nginx, HTTP client libraries, a browser and Kubernetes.
 
 mod browser;
+mod clients;
 mod daemon;
 mod kubernetes;
 mod nginx;
