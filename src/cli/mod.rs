@@ -8,6 +8,7 @@ mod init;
 mod kubernetes;
 mod mock;
 mod output;
+mod plan;
 mod report;
 mod run;
 mod schema;
@@ -34,6 +35,7 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Mock(mock::Args),
+    Plan(plan::Args),
     Check(check::Args),
     Audit(Box<audit::Args>),
     Report(report::Args),
@@ -56,6 +58,7 @@ pub fn main() -> ExitCode {
     let ended = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Mock(args) => mock::run(args),
+        Command::Plan(args) => plan::run(args),
         Command::Check(args) => check::run(args),
         Command::Audit(args) => audit::run(*args),
         Command::Report(args) => report::run(args),

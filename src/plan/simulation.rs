@@ -80,6 +80,7 @@ pub struct Simulation {
     now: Time,
     horizon: Time,
     was_cut_off: bool,
+    calls_ended: u64,
 }
 
 impl Simulation {
@@ -94,6 +95,7 @@ impl Simulation {
             now: start,
             horizon,
             was_cut_off: false,
+            calls_ended: 0,
         }
     }
 
@@ -103,6 +105,10 @@ impl Simulation {
 
     pub const fn now(&self) -> Time {
         self.now
+    }
+
+    pub const fn calls_ended(&self) -> u64 {
+        self.calls_ended
     }
 
     pub const fn credits_spent(&self) -> u64 {
@@ -119,7 +125,7 @@ impl Simulation {
         for _ in 0..instants {
             self.land(observer);
             let was_refused = self.send();
-            self.client.take_ended().for_each(|end| observer.call_ended(&end));
+            self.report_ends(observer);
             let next_answer = self.flights.front().map_or(Time::NEVER, |flight| flight.answered);
             if was_refused || next_answer <= self.now {
                 continue;
@@ -147,7 +153,14 @@ impl Simulation {
             }
             observer.attempt(&mut attempt);
         }
-        self.client.take_ended().for_each(|end| observer.call_ended(&end));
+        self.report_ends(observer);
+    }
+
+    fn report_ends(&mut self, observer: &mut impl Observer) {
+        for end in self.client.take_ended() {
+            self.calls_ended += end.count;
+            observer.call_ended(&end);
+        }
     }
 
     fn land(&mut self, observer: &mut impl Observer) {

@@ -11,6 +11,7 @@ pub mod document;
 mod files;
 mod junit;
 mod overview;
+mod plan;
 mod plots;
 pub mod render;
 mod tables;
@@ -38,12 +39,12 @@ fn document(summary: &Summary) -> Document {
     document.sections.extend(tables::sections(summary));
     document.sections.push(Section::new("Assumptions").page_only().list(&summary.assumptions));
 
+    if let Some(plan) = &summary.plan {
+        plan::lead(&mut document, summary, plan);
+    }
     if let Some(audit) = &summary.audit {
         audit::lead(&mut document, summary, audit);
     }
-    // A command with an answer of its own adds a line here, such as
-    // `if let Some(plan) = &summary.plan { plan::lead(&mut document, summary, plan); }`,
-    // and calls `Document::lead` from its own file.
     if let Some(check) = &summary.check {
         check::lead(&mut document, summary, check);
     }
@@ -58,6 +59,9 @@ pub fn write_all(summary: &Summary, folder: &Path, png: bool) -> anyhow::Result<
     let document = document(summary);
     write_file(&folder.join("timeline.csv"), timeline::csv(summary)?)?;
     write_file(&folder.join("junit.xml"), junit::xml(summary, &document.headline)?)?;
+    if let Some(plan) = &summary.plan {
+        plan::write_files(summary, plan, folder)?;
+    }
     write_page(&document, folder, "report.html", png)
 }
 

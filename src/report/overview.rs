@@ -85,7 +85,7 @@ fn failures(summary: &Summary) -> Vec<String> {
     stopped.chain(rules).chain(late).chain(broken.map(broken_expectation)).collect()
 }
 
-fn broken_expectation(expected: &ExpectationResult) -> String {
+pub fn broken_expectation(expected: &ExpectationResult) -> String {
     let job = expected.job.as_ref().map(|job| format!(" in {}", clipped(job, NAME))).unwrap_or_default();
     let what = match expected.measure {
         Measure::Throttled => format!("refused attempts{job} came to"),

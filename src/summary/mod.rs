@@ -6,6 +6,7 @@ mod check;
 mod distribution;
 mod fit;
 mod merge;
+mod plan;
 #[cfg(test)]
 pub(crate) mod sample;
 mod tally;
@@ -18,6 +19,9 @@ pub use check::{CheckSummary, DrillRun, DrillStep};
 pub use distribution::{Distribution, Histogram, Latencies, new_histogram};
 pub use fit::{FitQuality, FitSummary, FittedLimit, FittedPolicy, Sharing};
 pub use merge::{MergeError, merge};
+pub use plan::{
+    Growth, JobOutlook, JobWork, Lever, Need, Outlook, PlanSummary, Range, Remedy, SupportRequest, Sweep, SweepPoint,
+};
 pub use tally::{AttemptCounts, CallCounts, JobSummary, KeySummary, LimitSummary, Tally};
 pub use timeline::{LimitSeries, Timeline};
 pub use verdict::{Finding, Verdict};
@@ -122,6 +126,8 @@ pub struct Summary {
     pub warnings: Vec<String>,
     pub assumptions: Vec<String>,
     pub timeline: Timeline,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<PlanSummary>,
     /// Only from `audit`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audit: Option<AuditSummary>,
@@ -158,6 +164,7 @@ impl Summary {
         if self.broken_rules().next().is_some()
             || check == Some(Conclusion::Failed)
             || self.stopped.is_some()
+            || self.plan.as_ref().is_some_and(|plan| !plan.fits)
             || any_bound(Checked::Broken)
             || self.jobs.values().any(JobSummary::missed_deadline)
         {
