@@ -6,6 +6,7 @@ mod compare;
 mod faults;
 mod layers;
 mod mock;
+mod plan;
 mod report;
 mod run;
 mod shards;

@@ -8,7 +8,10 @@ fn remedies(text: &str, plan: &PlanSummary) -> Vec<String> {
     for remedy in plan.remedies.iter().filter(|remedy| !remedy.set.is_empty()) {
         let again = &outlooks(text, &remedy.set.iter().map(String::as_str).collect::<Vec<_>>(), 4)[0];
         assert!(again.fits(), "{:?}", remedy.set);
-        assert_eq!(again.jobs.values().map(|job| job.finish_s).collect::<Vec<_>>(), remedy.outlook.jobs.values().map(|job| job.finish_s).collect::<Vec<_>>());
+        assert_eq!(
+            again.jobs.values().map(|job| job.finish_s).collect::<Vec<_>>(),
+            remedy.outlook.jobs.values().map(|job| job.finish_s).collect::<Vec<_>>()
+        );
     }
     plan.remedies.iter().map(|remedy| remedy.set.join(" ")).collect()
 }
@@ -20,7 +23,11 @@ fn remedies_for(text: &str) -> Vec<String> {
 #[test]
 fn the_nightly_sync_needs_more_writes_and_a_better_client() {
     // A fifth of the work in a fifth of the time, which needs the same rates.
-    let text = nightly().replace("30m", "6m").replace("48000", "9600").replace("2400", "480").replace("calls = 300", "calls = 60");
+    let text = nightly()
+        .replace("30m", "6m")
+        .replace("48000", "9600")
+        .replace("2400", "480")
+        .replace("calls = 300", "calls = 60");
     let plan = plan(&text);
     assert_eq!((plan.fits, plan.binding.as_deref()), (false, Some("writes")));
     assert_eq!(plan.ask.keys().collect::<Vec<_>>(), ["writes"]);
@@ -33,7 +40,8 @@ fn the_nightly_sync_needs_more_writes_and_a_better_client() {
 #[test]
 fn the_limit_that_refuses_most_need_not_be_the_one_that_binds() {
     let limits = "limits = { second.rate = '10/s', writes.rate = '60/min' }\nclient = { attempts = 100, pause = 'call', jitter = '0s', longest_step = '1s' }";
-    let text = plain("", limits, "[jobs.sync]\nconcurrency = 60\ndeadline = '4m'\nwork = [{ op = 'put', calls = 360 }]");
+    let text =
+        plain("", limits, "[jobs.sync]\nconcurrency = 60\ndeadline = '4m'\nwork = [{ op = 'put', calls = 360 }]");
     let Variant { policy, workload } = variant(&text, &[]);
     struct Refusals([u32; 2]);
     impl Observer for Refusals {
@@ -50,7 +58,11 @@ fn the_limit_that_refuses_most_need_not_be_the_one_that_binds() {
 
 #[test]
 fn two_limits_that_hold_a_job_back_alike_are_both_asked_for() {
-    let text = plain("", "limits = { a.rate = '10/s', b.rate = '10/s', c.rate = '90/s' }", "[jobs.sync]\npace = 'budget'\ndeadline = '9.5s'\nwork = [{ op = 'put', calls = 170 }]");
+    let text = plain(
+        "",
+        "limits = { a.rate = '10/s', b.rate = '10/s', c.rate = '90/s' }",
+        "[jobs.sync]\npace = 'budget'\ndeadline = '9.5s'\nwork = [{ op = 'put', calls = 170 }]",
+    );
     let plan = plan(&text);
     assert_eq!(remedies(&text, &plan)[0], "api.limits.a.rate=20/s api.limits.b.rate=20/s");
     assert!(plan.binding.is_some_and(|name| name != "c"));
@@ -58,8 +70,10 @@ fn two_limits_that_hold_a_job_back_alike_are_both_asked_for() {
 
 #[test]
 fn every_sort_of_limit_can_be_asked_for() {
-    let batch = "[jobs.sync]\npace = 'budget'\nconcurrency = 50\ndeadline = '10.5s'\nwork = [{ op = 'put', calls = 170 }]";
-    let burst = "[jobs.load]\nclient = 'single-shot'\nmix.get = 1\nstages = [{ burst = 17 }]\n[api.rules]\nbudget = 'off'";
+    let batch =
+        "[jobs.sync]\npace = 'budget'\nconcurrency = 50\ndeadline = '10.5s'\nwork = [{ op = 'put', calls = 170 }]";
+    let burst =
+        "[jobs.load]\nclient = 'single-shot'\nmix.get = 1\nstages = [{ burst = 17 }]\n[api.rules]\nbudget = 'off'";
     for (api, job, set) in [
         ("latency = '1s'\nlimits.a.concurrent = 2", batch, "api.limits.a.concurrent=20"),
         ("limits.a = { rate = '100/day', calendar = 'day' }", batch, "api.limits.a.rate=200/day"),
@@ -97,13 +111,18 @@ fn changes_to_the_client_come_before_a_request() {
 
 #[test]
 fn a_key_per_tool_is_offered_only_where_it_is_allowed_and_helps() {
-    let jobs = "[jobs.a]\nrate = '7/s'\npace = 'budget'\nmix.get = 1\n[jobs.b]\nrate = '7/s'\npace = 'budget'\nmix.get = 1";
+    let jobs =
+        "[jobs.a]\nrate = '7/s'\npace = 'budget'\nmix.get = 1\n[jobs.b]\nrate = '7/s'\npace = 'budget'\nmix.get = 1";
     for (api, is_offered) in [
         ("limits.a.rate = '10/s'", true),
         ("limits.a.rate = '10/s'\nrules.key-spreading = 'require'", false),
         ("limits.a = { rate = '10/s', scope = 'store' }", false),
     ] {
-        assert_eq!(remedies_for(&plain("duration = '1m'", api, jobs))[0] == "keys.b-key={} jobs.b.key=b-key", is_offered, "{api}");
+        assert_eq!(
+            remedies_for(&plain("duration = '1m'", api, jobs))[0] == "keys.b-key={} jobs.b.key=b-key",
+            is_offered,
+            "{api}"
+        );
     }
 }
 
@@ -130,7 +149,8 @@ fn room_to_grow_is_measured() {
 #[test]
 fn an_interrupted_search_keeps_the_forecast() {
     let variant = variant(nightly(), &[]);
-    let mut watch = |progress: Progress| if progress.runs > 4 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    let mut watch =
+        |progress: Progress| if progress.runs > 4 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
     let mut planner = Planner::new(&variant, Options { seeds: Some(1), ..Options::default() }, &mut watch);
     let (forecast, mut summary) = (planner.forecast().unwrap(), Summary::default());
     assert_eq!(planner.advise(&forecast, &mut summary), Err(Halted::Interrupted));

@@ -4,13 +4,15 @@ use super::*;
 use crate::policy::Algorithm;
 
 fn floor_s(api: &str, job: &str) -> f64 {
-    let Variant { policy, workload } = variant(&plain("", api, &format!("[keys.many]\ncount = 4\n[jobs.sync]\n{job}")), &[]);
+    let Variant { policy, workload } =
+        variant(&plain("", api, &format!("[keys.many]\ncount = 4\n[jobs.sync]\n{job}")), &[]);
     floor(&policy, &workload, &workload.jobs[0]).unwrap().secs_f64()
 }
 
 #[test]
 fn floors_are_those_worked_out_on_paper() {
-    let (puts, on_four_keys) = ("work = [{ op = 'put', calls = 2400 }]", "key = 'many'\nwork = [{ op = 'put', calls = 2400 }]");
+    let (puts, on_four_keys) =
+        ("work = [{ op = 'put', calls = 2400 }]", "key = 'many'\nwork = [{ op = 'put', calls = 2400 }]");
     let both = "order = 'sequence'\nwork = [{ op = 'put', calls = 100 }, { op = 'get', calls = 500 }]";
     for (api, job, seconds) in [
         // The 40th window opens at 39:00, and its 60 calls take 5 s more.
@@ -41,7 +43,8 @@ fn need_is_that_of_the_busiest_budget() {
 
     let jobs = "[keys.many]\ncount = 4\n[jobs.all]\nkey = 'many'\nrate = '8/s'\nmix.put = 1\n\
                 [jobs.peak]\nkey = 'many-2'\nmix.get = 1\nstages = [{ duration = '1m' }, { duration = '5s', rate = '2/s', burst = 7 }]";
-    let Variant { policy, workload } = variant(&plain("duration = '5m'", "limits.a = { rate = '90/10s', cost.write = 3 }", jobs), &[]);
+    let Variant { policy, workload } =
+        variant(&plain("duration = '5m'", "limits.a = { rate = '90/10s', cost.write = 3 }", jobs), &[]);
     assert_eq!(paper::needs(&policy, &workload)["a"].need.round(), 60.0 + 17.0);
 }
 
@@ -74,8 +77,13 @@ fn the_nightly_sync_agrees_with_another_simulator_to_five_percent() {
 fn the_worse_algorithm_leads_and_must_fit_too() {
     // The calls at 0.9 s and 1.0 s fall in two fixed windows, and in one sliding window.
     let stages = "stages = [{ duration = '900ms', burst = 1 }, { duration = '100ms', burst = 4 }, { burst = 4 }]";
-    let plan = plan(&plain("", "limits.a.rate = '5/s'", &format!("[jobs.load]\nclient = 'single-shot'\nmix.get = 1\n{stages}")));
-    let fares: Vec<_> = plan.outlooks.iter().map(|outlook| (outlook.algorithm.unwrap(), outlook.fits(), outlook.seeds)).collect();
+    let plan = plan(&plain(
+        "",
+        "limits.a.rate = '5/s'",
+        &format!("[jobs.load]\nclient = 'single-shot'\nmix.get = 1\n{stages}"),
+    ));
+    let fares: Vec<_> =
+        plan.outlooks.iter().map(|outlook| (outlook.algorithm.unwrap(), outlook.fits(), outlook.seeds)).collect();
     assert_eq!((plan.fits, fares), (false, vec![(Algorithm::SlidingLog, false, 1), (Algorithm::FixedWindow, true, 1)]));
 }
 
@@ -115,6 +123,12 @@ fn what_would_take_too_long_is_refused() {
         Variant::checked(scenario.policy, scenario.workload).unwrap_err()
     };
     assert_eq!(refusal("", "", ""), Unplannable::NoJobs);
-    assert_eq!(refusal("duration = '1h'", "", "[jobs.a]\nrate = '1000000/s'\nmix.get = 1"), Unplannable::TooManyCalls(3.6e9));
-    assert_eq!(refusal("", "limits.a.rate = '1/day'", "[jobs.a]\nwork = [{ op = 'get', calls = 999999 }]"), Unplannable::TooLong);
+    assert_eq!(
+        refusal("duration = '1h'", "", "[jobs.a]\nrate = '1000000/s'\nmix.get = 1"),
+        Unplannable::TooManyCalls(3.6e9)
+    );
+    assert_eq!(
+        refusal("", "limits.a.rate = '1/day'", "[jobs.a]\nwork = [{ op = 'get', calls = 999999 }]"),
+        Unplannable::TooLong
+    );
 }

@@ -21,7 +21,9 @@ fn nightly() -> &'static str {
 
 /// An API with no preset, whose operations are `get` and `put`.
 fn plain(top: &str, api: &str, jobs: &str) -> String {
-    format!("{top}\n[api]\noperations = {{ get = {{ kind = 'read', max_page = 100 }}, put.kind = 'write' }}\n{api}\n{jobs}")
+    format!(
+        "{top}\n[api]\noperations = {{ get = {{ kind = 'read', max_page = 100 }}, put.kind = 'write' }}\n{api}\n{jobs}"
+    )
 }
 
 fn summary(variant: &Variant, options: Options) -> Summary {
