@@ -62,6 +62,8 @@ struct Budget {
     /// A stream's call waits for room until then, and batches wait behind it. Otherwise their cheaper calls could
     /// take the room bit by bit, for as long as they last.
     kept_until: Time,
+    /// The units of a bucket that batches leave for the streams' bursts.
+    reserve: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -73,17 +75,17 @@ struct PacedLimit {
 
 impl PacedLimit {
     fn budget(&mut self, key: BudgetKey) -> &mut Budget {
-        let unspent = || Budget { guard: Guard::new(&self.quota), in_flight: 0, even: None, kept_until: Time::EPOCH };
+        let unspent =
+            || Budget { guard: Guard::new(&self.quota), in_flight: 0, even: None, kept_until: Time::EPOCH, reserve: 0 };
         self.budgets.entry(key).or_insert_with(unspent)
     }
 
     /// A batch that took a whole window at once would keep a stream waiting for all of the next.
     /// Where that could happen, batches spend the budget evenly, so that room comes back evenly too.
+    /// A bucket refills evenly by itself; there they leave a little in it, which delays them only once.
     fn spread_batches_beside_streams(&mut self, workload: &Workload) {
         let Quota::Rate { rate, algorithm, .. } = self.quota else { return };
-        if algorithm == Some(Algorithm::TokenBucket) {
-            return;
-        }
+
         let mut demands = HashMap::<BudgetKey, [f64; 2]>::default();
         for job in &workload.jobs {
             let (side, calls): (usize, Vec<(OperationId, f64)>) = match &job.traffic {
@@ -105,7 +107,12 @@ impl PacedLimit {
             }
         }
         for (key, [streams, batches]) in demands {
-            if streams > 0.0 && batches > 0.0 && streams + batches > rate.count() as f64 {
+            if streams == 0.0 || batches == 0.0 || streams + batches <= self.quota.capacity() as f64 {
+                continue;
+            }
+            if algorithm == Some(Algorithm::TokenBucket) {
+                self.budget(key).reserve = (self.quota.capacity() / 10).min(streams.ceil() as u64);
+            } else {
                 self.budget(key).even = Some((rate, Time::EPOCH));
             }
         }
@@ -138,7 +145,8 @@ impl Pacer {
         for (index, limit) in self.limits.iter_mut().enumerate() {
             let Some((key, units)) = limit.claims.of(request) else { continue };
             let Some(budget) = limit.budgets.get_mut(&key) else { continue };
-            let mut ready = budget.guard.ready_at(now, budget.in_flight + units);
+            let reserve = if is_batch { budget.reserve.min(limit.quota.capacity().saturating_sub(units)) } else { 0 };
+            let mut ready = budget.guard.ready_at(now, budget.in_flight + units + reserve);
             if is_batch {
                 ready = ready.max(budget.kept_until).max(budget.even.map_or(now, |(_, turn)| turn));
             } else if ready > now {

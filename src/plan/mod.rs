@@ -173,7 +173,9 @@ impl<'a> Planner<'a> {
             || plan.remedies.iter().flat_map(|remedy| &remedy.set).any(|set| set.ends_with(".pace=budget"));
         let answers = match policy.latency {
             Span::ZERO => "Answers take no time; set `api.latency` to what you see.".to_owned(),
-            latency => format!("Every answer takes {latency}, and a refusal no time."),
+            latency => {
+                format!("Every answer takes {latency} and at most a millisecond more, and a refusal takes no time.")
+            }
         };
         let start = format!("The run starts at {}; `--start-at` sets another time.", self.start().timestamp());
         let own = [

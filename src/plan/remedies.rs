@@ -93,6 +93,7 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
             self.seek(&[], &[change])?;
         }
         self.seek_even_paces(&others, &[])?;
+        let by_client = !self.found.is_empty();
         if !keys.is_empty() && !self.seek(&[], &keys)? && !by_client {
             self.seek_or_rule_out(&fixed, &[&keys[..], &client].concat())?;
         }

@@ -2,6 +2,9 @@
 
 use std::collections::VecDeque;
 
+use rand::RngExt;
+use rand_pcg::Pcg64Mcg;
+
 use crate::attempt::{Attempt, CallEnd, Fault, Outcome, Wait};
 use crate::client::{Client, Dispatch};
 use crate::policy::{Dialect, Policy};
@@ -75,6 +78,12 @@ pub struct Simulation {
     provider: Provider,
     answering: Answering,
     answer_time: Span,
+    /// Answers take up to this much longer, as the mock's do. If all took exactly as long, a client could fall into
+    /// step with a sliding window and take each place in the very instant that it frees.
+    unevenness: Span,
+    /// The same for every seed, since it stands for no chance that matters.
+    random: Pcg64Mcg,
+    last_answer: Time,
     /// In the order sent, which is also that of the answers to come. A refusal waits here only to be recorded.
     flights: VecDeque<Flight>,
     now: Time,
@@ -91,6 +100,9 @@ impl Simulation {
             provider: Provider::new(policy, workload.seed),
             answering: Answering::new(policy, workload),
             answer_time: policy.latency.min(workload.timeout),
+            unevenness: policy.latency.scaled(0.01).min(Span::from_millis(1)),
+            random: Pcg64Mcg::new(1),
+            last_answer: start,
             flights: VecDeque::new(),
             now: start,
             horizon,
@@ -181,11 +193,14 @@ impl Simulation {
         let (now, mut first_refusal) = (self.now, None);
         while let Some(dispatch) = self.client.poll(now) {
             let decision = self.provider.decide(now, dispatch.request(), false);
-            let mut answered = now + self.answer_time;
-            if matches!(decision, Decision::Refused(_)) {
+            let answered = if matches!(decision, Decision::Refused(_)) {
                 first_refusal.get_or_insert(self.flights.len());
-                answered = now;
-            }
+                now
+            } else {
+                let extra = Span::from_nanos(self.random.random_range(0..=self.unevenness.nanos()));
+                self.last_answer = self.last_answer.max(now + self.answer_time + extra);
+                self.last_answer
+            };
             self.flights.push_back(Flight { dispatch, decision, answered });
         }
         let Some(first) = first_refusal else { return false };

@@ -9,7 +9,7 @@ use super::{Observer, Simulation, Variant};
 use crate::policy::{Algorithm, Faults, Policy, Quota};
 use crate::summary::Outlook;
 use crate::time::{Span, Time};
-use crate::workload::{Spacing, Workload};
+use crate::workload::{ClientKind, Spacing, Workload};
 
 /// The instants simulated between two looks at the progress.
 const STRIDE: u32 = 256;
@@ -58,7 +58,9 @@ impl Prepared {
     /// Whether every other seed would have given the same as these runs of one.
     fn is_certain(&self, runs: &[Outcome]) -> bool {
         let policy = &self.policies[0].1;
-        let draws_waits = policy.backoff.jitter > Span::ZERO && runs.iter().any(|run| run.attempts.throttled > 0);
+        let retries = self.workload.jobs.iter().any(|job| job.client == ClientKind::Compliant);
+        let draws_waits =
+            retries && policy.backoff.jitter > Span::ZERO && runs.iter().any(|run| run.attempts.throttled > 0);
         let draws_calls = streams(&self.workload).any(|stream| stream.spacing == Spacing::Poisson);
         !draws_waits && !draws_calls && policy.answers.faults == Faults::default()
     }

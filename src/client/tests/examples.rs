@@ -95,7 +95,7 @@ fn a_refused_step_does_not_stall_the_steps_beside_it() {
         partner("", "latency = '500ms'", &format!("[jobs.sync]\nconcurrency = 4\norder = 'parallel'\n{work}"));
     let log = Log::simulated(&scenario);
     let last_read = log.ends.iter().rfind(|end| end.operation == scenario.policy.operation_named("contacts.get"));
-    assert_eq!(last_read.unwrap().ended - START, Span::from_secs(25));
+    assert_eq!((last_read.unwrap().ended - START).secs_f64().round(), 25.0);
 }
 
 #[test]
@@ -121,10 +121,20 @@ fn streams_go_before_batches_even_when_their_calls_cost_more() {
 }
 
 #[test]
+fn a_batch_leaves_enough_in_a_bucket_for_a_streams_burst() {
+    let jobs = "[jobs.sync]\npace = 'budget'\nwork = [{ op = 'get', calls = 300 }]\n\
+                [jobs.hook]\npace = 'budget'\nmix.put = 1\nstages = [{ duration = '20s' }, { duration = '1s', rate = '8/s' }]";
+    let log = Log::simulated(&plain("", "limits.all = { rate = '120/min', algorithm = 'token-bucket' }", jobs));
+    assert!(log.ends.iter().all(|end| end.job == JobId(0) || end.ended == end.scheduled));
+    // 308 calls, less the 108 that it may take at once, at 2 a second.
+    assert_eq!(log.length().secs_f64().round(), 100.0);
+}
+
+#[test]
 fn an_endless_stream_ends_with_the_batches() {
     let jobs = "[jobs.sync]\nwork = [{ op = 'put', calls = 5 }]\n[jobs.hook]\nrate = '2/s'\nmix.get = 1";
     let log = Log::simulated(&plain("", "latency = '1s'", jobs));
-    assert_eq!((log.calls().succeeded, log.calls().ended(), log.length()), (15, 15, Span::from_millis(5500)));
+    assert_eq!((log.calls().succeeded, log.calls().ended(), log.length().ceil_secs()), (16, 16, 7));
 }
 
 #[test]

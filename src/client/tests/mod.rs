@@ -53,8 +53,9 @@ impl Log {
         calls
     }
 
+    /// To the 10 ms below, since simulated answers are a little uneven.
     fn sent_ms(&self) -> Vec<u64> {
-        self.attempts.iter().map(|attempt| (attempt.sent - START).micros() / 1000).collect()
+        self.attempts.iter().map(|attempt| (attempt.sent - START).micros() / 10_000 * 10).collect()
     }
 
     fn refusals(&self) -> usize {

@@ -51,21 +51,25 @@ fn need_is_that_of_the_busiest_budget() {
 /// The times are those of a simulator that was written separately, for fixed and for sliding windows.
 #[test]
 fn the_nightly_sync_agrees_with_another_simulator_to_five_percent() {
-    let (lanes, raised) = (["jobs.sync.order=parallel", "jobs.sync.concurrency=3"], "api.limits.writes.rate=120/min");
-    let no_webhook = "jobs.webhook.rate=1/365d";
-    let paces = ["jobs.sync.work.0.pace=30/min", "jobs.sync.work.1.pace=85/min", "jobs.sync.work.2.pace=12/min"];
-    let rows: [(&[&str], _); 8] = [
-        (&[lanes[0], lanes[1], "jobs.sync.pace=budget", "jobs.webhook.pace=budget"], [(57, 9), (57, 9)]),
-        (&[lanes[0], lanes[1], no_webhook], [(38, 57), (39, 30)]),
-        (&lanes, [(54, 54), (53, 3)]),
-        (&[no_webhook], [(53, 37), (54, 30)]),
-        (&[], [(70, 37), (68, 39)]),
-        (&[raised], [(37, 47), (38, 1)]),
-        (&[lanes[0], lanes[1], raised], [(22, 49), (22, 44)]),
-        (&[lanes[0], lanes[1], raised, paces[0], paces[1], paces[2]], [(28, 13), (28, 13)]),
+    let (head, steps) = nightly().split_once("[jobs.sync]").unwrap();
+    let lanes = ["reads", "sync", "deletes"].iter().zip(steps.lines().filter(|line| line.contains("op =")));
+    let lanes: String = lanes.map(|(job, step)| format!("[jobs.{job}]\nkey = 'main'\nwork = [{step}]\n")).collect();
+    let (sequence, lanes) = (nightly(), &*format!("{head}{lanes}"));
+    let (raised, no_webhook) = ("api.limits.writes.rate=120/min", "jobs.webhook.rate=1/365d");
+    let paced = |limit| [limit, "jobs.sync.pace=85/min", "jobs.reads.pace=30/min", "jobs.deletes.pace=12/min"];
+    let rows: [(_, &[&str], _); 9] = [
+        (lanes, &["jobs.sync.pace=budget", "jobs.webhook.pace=budget"], [(57, 9), (57, 9)]),
+        (lanes, &[no_webhook], [(38, 57), (39, 30)]),
+        (lanes, &[], [(54, 54), (53, 3)]),
+        (sequence, &[no_webhook], [(53, 37), (54, 30)]),
+        (sequence, &[], [(70, 37), (68, 39)]),
+        (sequence, &[raised], [(37, 47), (38, 1)]),
+        (lanes, &[raised], [(22, 49), (22, 44)]),
+        (lanes, &paced("api.limits.writes.rate=98/min"), [(29, 55), (28, 38)]),
+        (lanes, &paced(raised), [(28, 13), (28, 13)]),
     ];
-    for (overrides, [fixed, sliding]) in rows {
-        for outlook in outlooks(nightly(), overrides, 3) {
+    for (text, overrides, [fixed, sliding]) in rows {
+        for outlook in outlooks(text, overrides, 3) {
             let (minutes, seconds) = if outlook.algorithm == Some(Algorithm::FixedWindow) { fixed } else { sliding };
             let ratio = finish(&outlook) / f64::from(minutes * 60 + seconds);
             assert!((ratio - 1.0).abs() < 0.05, "{overrides:?} with {:?}: {ratio}", outlook.algorithm);

@@ -7,10 +7,10 @@ mod wording;
 use std::path::Path;
 
 use super::document::{Cell, Document, Entry, Figure, Headline, Section, Table, Tone};
-use super::words::{clipped, count, listed, number, percent, seconds};
+use super::words::{clipped, count, listed, number, percent};
 use super::write_file;
 use crate::summary::{Lever, Need, Outlook, PlanSummary, Remedy, Summary};
-use wording::{NAME, capitalised, fares, finish, how_often, troubles, windows};
+use wording::{NAME, capitalised, fares, finish, how_often, seconds, troubles, windows};
 
 const REQUEST: &str = "support-request.md";
 
@@ -19,6 +19,8 @@ pub fn lead(document: &mut Document, summary: &Summary, plan: &PlanSummary) {
     document.figures.splice(..0, figures(plan, worse));
     let sections =
         [jobs(summary, plan, worse), limits(plan), remedies(plan), sweep::what_if(plan), sweep::curves(plan)];
+    // On a terminal, one seed's traffic would push the answer off the screen.
+    document.sections.retain(|section| section.title != "Traffic");
     document.lead(headline(summary, plan, worse), sections);
     document.sections.push(Section::new("Assumptions").terminal_only().list(&summary.assumptions));
 }

@@ -1,7 +1,7 @@
 //! The text of `support-request.md`. It reads as well pasted into a mail as rendered.
 
-use super::wording::{NAME, finish, how_often};
-use crate::report::words::{clipped, count, listed, number, printable, seconds};
+use super::wording::{NAME, finish, how_often, seconds};
+use crate::report::words::{clipped, count, listed, number, printable};
 use crate::summary::{JobWork, Need, PlanSummary, Summary, SupportRequest};
 
 /// Text that makes no markup. An underscore within a word makes none, and a backslash would show in a mail.

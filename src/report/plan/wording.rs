@@ -2,7 +2,7 @@
 
 use crate::policy::Algorithm;
 use crate::report::overview::broken_expectation;
-use crate::report::words::{clipped, counted, listed, percent, seconds};
+use crate::report::words::{self, clipped, counted, listed, percent};
 use crate::summary::{JobOutlook, Outlook};
 
 /// The most characters of a name in a sentence.
@@ -12,6 +12,15 @@ pub const NAME: usize = 40;
 pub fn capitalised(clause: &str) -> String {
     let mut letters = clause.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+/// A time with no empty last part, as deadlines mostly are: `30 min`.
+pub fn seconds(secs: f64) -> String {
+    words::seconds(secs).trim_end_matches(" 0 s").trim_end_matches(" 0 min").to_owned()
+}
+
+fn up_to(share: f64) -> String {
+    if share < 0.1 { "under 0.1%".to_owned() } else { format!("up to {}", percent(share)) }
 }
 
 /// Text as one argument of a POSIX shell.
@@ -50,13 +59,11 @@ pub fn fares(outlook: &Outlook) -> String {
     });
     let losses = outlook.jobs.iter().filter(|(_, job)| job.lost_percent.most > 0.0 && job.cut_off == 0);
     let losses = losses.map(|(name, job)| {
-        format!("the job \"{}\" loses up to {} of its calls", clipped(name, NAME), percent(job.lost_percent.most))
+        format!("the job \"{}\" loses {} of its calls", clipped(name, NAME), up_to(job.lost_percent.most))
     });
     let refused = Some(outlook.throttled_percent.most).filter(|&most| most > 0.0);
-    let refused = refused.map_or_else(
-        || "nothing is refused".to_owned(),
-        |most| format!("up to {} of attempts are refused", percent(most)),
-    );
+    let refused = refused
+        .map_or_else(|| "nothing is refused".to_owned(), |most| format!("{} of attempts are refused", up_to(most)));
     let clauses: Vec<_> = finishes.take(2).chain(losses.take(2)).chain([refused]).collect();
     let chance = if outlook.certain { String::new() } else { format!("; it fits {}", how_often(outlook)) };
     format!("{}{chance}", listed(clauses, 5))
