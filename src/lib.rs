@@ -72,6 +72,8 @@ pub mod plan;
 #[doc(hidden)]
 pub mod policy;
 #[doc(hidden)]
+pub mod probe;
+#[doc(hidden)]
 pub mod provider;
 #[doc(hidden)]
 pub mod report;

@@ -9,6 +9,7 @@ mod kubernetes;
 mod mock;
 mod output;
 mod plan;
+mod probe;
 mod report;
 mod run;
 mod schema;
@@ -38,6 +39,7 @@ enum Command {
     Plan(plan::Args),
     Check(check::Args),
     Audit(Box<audit::Args>),
+    Probe(Box<probe::Args>),
     Report(report::Args),
     Compare(compare::Args),
     Init(init::Args),
@@ -61,6 +63,7 @@ pub fn main() -> ExitCode {
         Command::Plan(args) => plan::run(args),
         Command::Check(args) => check::run(args),
         Command::Audit(args) => audit::run(*args),
+        Command::Probe(args) => probe::run(*args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),
         Command::Init(args) => init::run(args),

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::policy::{Anchor, Limit, Policy, Quota, Scope, Stacking, Wire};
+use crate::policy::{Algorithm, Anchor, Limit, Policy, Quota, Scope, Stacking, Wire};
 use crate::summary::{FitSummary, FittedLimit, Sharing};
 use crate::time::{Rate, Span};
 
@@ -21,19 +21,19 @@ struct Api<'a> {
 #[derive(Serialize)]
 struct Entry {
     rate: Rate,
-    algorithm: crate::policy::Algorithm,
+    algorithm: Algorithm,
     burst: Option<u64>,
     anchor: Option<Anchor>,
-    scope: Option<Vec<Scope>>,
+    scope: Option<Scope>,
     counts_refused: Option<bool>,
     block: Option<Span>,
 }
 
-fn scope(sharing: Sharing) -> Vec<Scope> {
+const fn scope(sharing: Sharing) -> Scope {
     match sharing {
-        Sharing::Key => vec![Scope::Key],
-        Sharing::Address => vec![Scope::Address],
-        Sharing::Everyone => Vec::new(),
+        Sharing::Key => Scope::Key,
+        Sharing::Address => Scope::Address,
+        Sharing::Everyone => Scope::Everyone,
     }
 }
 
@@ -43,7 +43,7 @@ pub fn policy(summary: &FitSummary) -> Option<Policy> {
         let (algorithm, anchor) = (Some(fitted.algorithm), fitted.anchor.unwrap_or_default());
         let quota = Quota::Rate { rate: fitted.rate, algorithm, burst: fitted.burst, anchor };
         let (counts_refused, block) = (fitted.counts_refused, fitted.block);
-        Limit { scope: scope(fitted.sharing), counts_refused, block, ..Limit::new(&fitted.name, quota) }
+        Limit { scope: vec![scope(fitted.sharing)], counts_refused, block, ..Limit::new(&fitted.name, quota) }
     };
     Some(Policy {
         title: "Fitted limits".to_owned(),

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use crate::attempt::{Attempt, Outcome, Vantage};
+use super::candidate::Candidate;
+use super::replay::Replay;
+use crate::attempt::{Attempt, Fault, Outcome, Side, Vantage};
 use crate::summary::Sharing;
 use crate::time::{Span, Time};
 
@@ -26,6 +28,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// A sample of the first caller.
+    pub const fn new(at: Time, doubt: Span, refused: bool) -> Self {
+        Self { at, doubt, refused, wait: None, holders: [0, 0] }
+    }
+
     /// Whose budget it spends.
     pub const fn holder(&self, sharing: Sharing) -> usize {
         match sharing {
@@ -47,12 +54,22 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn new(attempts: &[Attempt], vantage: Vantage) -> Self {
-        let was_decided = |attempt: &&Attempt| attempt.outcome == Outcome::Refused || attempt.outcome.was_admitted();
+        // An attempt that was given up may have been admitted or refused.
+        let was_decided = |attempt: &&Attempt| match attempt.outcome {
+            Outcome::Error(Fault::Cancelled) => false,
+            outcome => outcome == Outcome::Refused || outcome.was_admitted(),
+        };
         let mut attempts: Vec<&Attempt> = attempts.iter().filter(was_decided).filter(|one| !one.drilled).collect();
         attempts.sort_by_key(|attempt| attempt.sent);
         // A refusal is answered as soon as it is decided, so its latency bounds how late decisions come.
         let refusals = attempts.iter().filter(|attempt| attempt.outcome == Outcome::Refused);
-        let delay = quantile(refusals.map(|attempt| attempt.latency()).collect(), 0.95).unwrap_or_default();
+        let latencies: Vec<Span> = refusals.map(|attempt| attempt.latency()).collect();
+        let way_there = latencies
+            .iter()
+            .min()
+            .filter(|_| vantage.side == Side::Client)
+            .map_or(Span::ZERO, |least| least.scaled(0.5));
+        let delay = quantile(latencies, 0.95).unwrap_or_default();
         let slack = vantage.precision + CLOCK_SLACK;
         let sample = |attempt: &&Attempt| {
             let refused = attempt.outcome == Outcome::Refused;
@@ -68,6 +85,9 @@ impl Evidence {
             samples[0].at = first.answered - second.latency();
         }
         spread_within_ticks(&mut samples, vantage.precision);
+        for sample in &mut samples {
+            sample.at += way_there;
+        }
         Self::numbered(samples, delay + slack)
     }
 
@@ -130,11 +150,19 @@ impl Evidence {
         Self::numbered(self.samples.iter().filter(|sample| kept[sample.holder(sharing)]).copied().collect(), self.doubt)
     }
 
-    /// At most `most` samples in a row, from a little before the first refusal.
+    /// The `most` samples in a row that show most changes between success and refusal.
     pub fn excerpt(&self, most: usize) -> Self {
-        let first_refusal = self.samples.iter().position(|sample| sample.refused).unwrap_or(0);
-        let start = first_refusal.saturating_sub(most / 3).min(self.samples.len().saturating_sub(most));
-        Self::numbered(self.samples[start..].iter().take(most).copied().collect(), self.doubt)
+        let changes = |samples: &[Sample]| samples.windows(2).filter(|pair| pair[0].refused != pair[1].refused).count();
+        let stretches = self.samples.windows(most.min(self.samples.len()).max(1)).step_by(most / 2);
+        let telling = stretches.rev().max_by_key(|stretch| changes(stretch)).unwrap_or_default();
+        Self::numbered(telling.to_vec(), self.doubt)
+    }
+
+    /// The same traffic without the refusals that `held` explains.
+    pub fn unexplained_by(&self, held: &Candidate) -> Self {
+        let mut replay = Replay::new(held, self);
+        let is_left = |sample: &&Sample| !replay.observe(sample) || !sample.refused;
+        Self::numbered(self.samples.iter().filter(is_left).copied().collect(), self.doubt)
     }
 
     /// Every `factor`th success and refusal of each holder: the traffic of a limit `factor` times smaller.

@@ -17,7 +17,7 @@ const MOST_RIVALS: usize = 5;
 const FEW_REFUSALS: usize = 5;
 
 pub fn summarise(attempts: &[Attempt], vantage: Vantage, evidence: &Evidence, ranked: &[Scored]) -> FitSummary {
-    let quality = quality(evidence, ranked.first());
+    let quality = quality(evidence, ranked.first(), vantage);
     let ranked = if quality == FitQuality::NothingFits { &[] } else { ranked };
     let mut families = IndexMap::<_, Vec<&Scored>>::new();
     for scored in ranked.iter().filter(|scored| fits_as_well(scored, &ranked[0])) {
@@ -44,12 +44,13 @@ pub fn summarise(attempts: &[Attempt], vantage: Vantage, evidence: &Evidence, ra
 }
 
 /// Measured against the errors of the dullest guess, that every attempt has the commoner outcome.
-fn quality(evidence: &Evidence, best: Option<&Scored>) -> FitQuality {
+fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQuality {
     let refusals = evidence.refusals();
     let dullest = refusals.min(evidence.samples.len() - refusals) as f64;
+    let is_blurred = |best: &Scored| best.candidate.limits.iter().any(|limit| limit.window() < vantage.precision * 4);
     match best.map(|best| (f64::from(best.misfit.errors()) / dullest, best.misfit.of_outcomes() / dullest)) {
         _ if refusals == 0 => FitQuality::NoLimitSeen,
-        Some((..0.06, ..0.25)) => FitQuality::Close,
+        Some((..0.06, ..0.15)) if !best.is_some_and(is_blurred) => FitQuality::Close,
         Some((..0.35, ..0.5)) => FitQuality::Rough,
         _ => FitQuality::NothingFits,
     }

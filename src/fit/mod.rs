@@ -3,9 +3,11 @@
 //! Time and memory are bounded by a count of replayed samples, so the result never depends on the machine.
 
 mod api_file;
+mod budget;
 mod candidate;
 mod evidence;
 mod findings;
+mod forecast;
 mod neighbours;
 mod replay;
 mod round;
@@ -15,25 +17,23 @@ mod sweep;
 mod tests;
 #[cfg(test)]
 pub(crate) mod trial;
+mod views;
 
-use indexmap::IndexSet;
+pub(crate) use candidate::{Candidate, Form, Guess};
+pub(crate) use forecast::Forecast;
 
-use candidate::{Candidate, Guess};
 use evidence::Evidence;
 use search::Scored;
 
 use crate::attempt::{Attempt, Outcome, Vantage};
 use crate::policy::Policy;
 use crate::summary::FitSummary;
-use crate::time::Rate;
 use search::Search;
 
 /// [`fit`] weighs at most this many attempts, from a little before the first refusal.
 pub const MOST_ATTEMPTS: usize = 400_000;
-/// Longer evidence is swept through views of this many samples.
-const VIEW: usize = 5000;
 /// The work of one fit, in samples replayed.
-const STEPS: usize = 120_000_000;
+const STEPS: usize = 100_000_000;
 
 /// What a set of attempts shows of the limits.
 #[derive(Clone, Debug)]
@@ -42,13 +42,18 @@ pub struct Fitted {
     pub policy: Option<Policy>,
     pub summary: FitSummary,
     /// Every candidate that comes near the best, best first.
-    pub ranked: Vec<Scored>,
+    pub(crate) ranked: Vec<Scored>,
 }
 
 impl Fitted {
     /// The `[api]` tables of a scenario, under a comment on how well they fit. Keys and jobs can follow them.
     pub fn api_toml(&self) -> Option<String> {
         api_file::text(&self.summary)
+    }
+
+    /// The candidates that `attempts`, which were fitted, leave in the running. The best is first.
+    pub(crate) fn forecasts(&self, attempts: &[Attempt], vantage: Vantage) -> Vec<Forecast> {
+        Forecast::contenders(&self.ranked, &Evidence::new(attempts, vantage))
     }
 }
 
@@ -71,44 +76,10 @@ pub(crate) fn fit_from(attempts: &[Attempt], vantage: Vantage, seeds: &[Candidat
 }
 
 fn rank(evidence: &Evidence, seeds: &[Candidate]) -> Vec<Scored> {
-    if evidence.samples.len() <= VIEW {
-        let mut search = Search::new(evidence, evidence.sharings(), STEPS);
-        search.explore(seeds);
-        return search.ranked();
+    if evidence.samples.len() > views::VIEW {
+        return views::rank(evidence, seeds, STEPS);
     }
-    let mut search = Search::new(evidence, evidence.sharings(), STEPS / 2);
-    search.improve(seeds.iter().cloned().chain(found_in_views(evidence)).collect());
+    let mut search = Search::new(evidence, evidence.sharings(), STEPS);
+    search.explore(seeds);
     search.ranked()
-}
-
-/// An excerpt shows the short limits and a thinned copy the long ones. Their best are tried alone and stacked.
-fn found_in_views(evidence: &Evidence) -> IndexSet<Candidate> {
-    let sharings = evidence.sharings();
-    let (mut found, mut leaders) = (IndexSet::new(), Vec::new());
-    for &sharing in &sharings {
-        let busiest = evidence.most_refused(sharing, VIEW);
-        let factor = busiest.samples.len().div_ceil(VIEW);
-        let thinned = (factor > 1).then(|| (busiest.thinned(sharing, factor), factor));
-        for (view, factor) in [(busiest.excerpt(VIEW), 1)].into_iter().chain(thinned) {
-            let mut search = Search::new(&view, vec![sharing], STEPS / 3 / sharings.len());
-            search.explore(&[]);
-            let mut families = IndexSet::new();
-            let ranked = search.ranked().into_iter().filter(|scored| families.insert(scored.candidate.family()));
-            let best: Vec<_> = ranked.take(3).map(|scored| scaled(&scored.candidate, factor as u64)).collect();
-            leaders.extend(best.first().cloned());
-            found.extend(best);
-        }
-    }
-    for (index, held) in leaders.iter().enumerate().filter(|(_, held)| held.limits.len() < Candidate::MOST_LIMITS) {
-        found.extend(leaders[index + 1..].iter().flat_map(|other| &other.limits).flat_map(|&limit| held.adding(limit)));
-    }
-    found
-}
-
-fn scaled(candidate: &Candidate, factor: u64) -> Candidate {
-    let scale = |limit: &Guess| {
-        let rate = Rate::new(limit.rate.count() * factor, limit.rate.period()).unwrap_or(limit.rate);
-        Guess { rate, capacity: limit.capacity * factor, ..*limit }
-    };
-    Candidate::new(candidate.limits.iter().map(scale), candidate.stacking)
 }

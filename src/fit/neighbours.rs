@@ -41,16 +41,15 @@ impl Neighbourhood {
 
     pub fn around(&self, candidate: &Candidate) -> Vec<Candidate> {
         let limits = || candidate.limits.iter().copied();
-        let mut near = Vec::new();
+        let is_stacked = candidate.limits.len() > 1;
+        let mut near: Vec<_> =
+            (0..candidate.limits.len()).filter(|_| is_stacked).map(|index| candidate.without(index)).collect();
         for (index, limit) in limits().enumerate() {
             let changed = (capacities(limit).chain(self.rates(limit)).chain(forms(limit)))
                 .chain(self.skews(limit))
                 .chain(self.lock_outs(limit))
                 .chain(self.sharings.iter().map(|&sharing| Guess { sharing, ..limit }));
             near.extend(changed.map(|changed| candidate.replacing(index, changed)));
-            if candidate.limits.len() > 1 {
-                near.push(candidate.without(index));
-            }
         }
         for counting in 0..1u8 << candidate.limits.len() {
             let limits = || {

@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
-use super::candidate::{Candidate, Form, Guess};
+use super::budget::Budget;
+use super::candidate::{Candidate, Guess};
 use super::evidence::{Evidence, Sample};
-use crate::limiter::Meter;
 use crate::policy::Stacking;
 use crate::summary::Sharing;
 use crate::time::{Span, Time};
@@ -19,6 +19,8 @@ use crate::time::{Span, Time};
 const NEAR_MISS_COSTS: (f64, f64) = (0.2, 0.6);
 /// The cost of supposing that two attempts in flight together were decided in the other order.
 const REORDER_COST: f64 = 0.2;
+/// The cost of supposing that attempts near a window's edge fell on its other side.
+const REREAD_COST: f64 = 0.3;
 /// The cost of disagreeing with every announced wait. Servers' waits are often wrong, so they only break ties.
 const WAITS_COST: f64 = 1.5;
 const MOST_UNSETTLED: usize = 64;
@@ -47,56 +49,6 @@ impl Misfit {
 
     pub fn cost(&self) -> f64 {
         self.of_outcomes() + WAITS_COST * f64::from(self.wrong_waits) / f64::from(self.waits.max(1))
-    }
-}
-
-#[derive(Clone, Debug)]
-struct Budget {
-    meter: Meter,
-    locked_until: Time,
-    /// From when it admits a request.
-    room_at: Time,
-    /// The latest of the earlier values of `room_at`.
-    was_full_until: Time,
-    gave_way: bool,
-}
-
-impl Budget {
-    fn new(limit: &Guess) -> Self {
-        let never = Time::EPOCH;
-        Self {
-            meter: Meter::new(&limit.quota()),
-            locked_until: never,
-            room_at: never,
-            was_full_until: never,
-            gave_way: false,
-        }
-    }
-
-    fn charge(&mut self, limit: &Guess, at: Time) {
-        self.meter.charge(at + limit.skew, 1);
-        self.was_full_until = self.was_full_until.max(self.room_at.min(at));
-        self.room_at = self.locked_until.max(self.meter.ready_at(Time::EPOCH, 1) - limit.skew);
-    }
-
-    fn lock_out(&mut self, limit: &Guess, at: Time) {
-        if let Some(block) = limit.block.filter(|_| self.locked_until <= at) {
-            self.locked_until = at + block;
-            self.room_at = self.room_at.max(self.locked_until);
-        }
-    }
-
-    /// The server admitted what this budget would not, so a lock-out or a misplaced window is over.
-    /// Only the first time can it be far out, since the log may begin inside a window. Were it always
-    /// forgiven, a window or lock-out of any length would fit.
-    fn give_way(&mut self, limit: &Guess, at: Time) {
-        if self.gave_way && (self.room_at - at) * 4 > limit.window() {
-            return;
-        }
-        if limit.form == Form::FIXED {
-            self.meter = Meter::new(&limit.quota());
-        }
-        (self.gave_way, self.locked_until, self.room_at) = (true, Time::EPOCH, Time::EPOCH);
     }
 }
 
@@ -160,8 +112,14 @@ impl Replay {
     }
 
     fn observe_success(&mut self, sample: &Sample) -> bool {
+        let has_room = |room_at| room_at <= sample.at + sample.doubt;
+        let mut reread = false;
+        for (limit, budget) in self.budgets_mut(sample) {
+            reread |= !has_room(budget.room_at) && budget.reread(limit, has_room);
+        }
+        self.misfit.near_misses += if reread { REREAD_COST } else { 0.0 };
         let room_at = self.room_at(sample);
-        let agrees = room_at <= sample.at + sample.doubt;
+        let agrees = has_room(room_at);
         let at = if agrees { room_at.max(sample.at) } else { sample.at };
         self.misfit.near_misses += near_miss(at - sample.at, sample.doubt);
         self.paid_for_run[sample.holder(Sharing::Key)] = 0.0;
@@ -170,7 +128,7 @@ impl Replay {
             if budget.room_at > at {
                 budget.give_way(limit, at);
             }
-            budget.charge(limit, at);
+            budget.charge(limit, at, sample.doubt);
         }
         while let Some(refusal) = self.unsettled.front().copied().filter(|refusal| self.room_at(refusal) > at) {
             self.unsettled.pop_front();
@@ -195,6 +153,11 @@ impl Replay {
             self.pay_for_run(sample, REORDER_COST + near_miss(sample.at - was_full_until, doubt));
             return true;
         }
+        if self.budgets_mut(sample).any(|(limit, budget)| budget.reread(limit, |room_at| room_at > sample.at)) {
+            self.pay_for_run(sample, REREAD_COST);
+            self.charge_refused(sample, sample.at);
+            return true;
+        }
         self.unsettled.push_back(*sample);
         if self.unsettled.len() > MOST_UNSETTLED
             && let Some(oldest) = self.unsettled.pop_front()
@@ -204,16 +167,16 @@ impl Replay {
         false
     }
 
-    /// An unexplained refusal is still counted where refusals are, and locks a nearly full budget out, but it opens no window.
+    /// An unexplained refusal still counts where refusals do and locks out a nearly full budget, but opens no window.
     fn settle(&mut self, refusal: &Sample) {
         self.misfit.unexplained += 1;
         for (limit, budget) in self.budgets_mut(refusal) {
-            let used = budget.meter.used(refusal.at + limit.skew);
+            let used = budget.used(limit, refusal.at);
             if used + 2 >= limit.capacity {
                 budget.lock_out(limit, refusal.at);
             }
             if limit.counts_refused && used > 0 {
-                budget.charge(limit, refusal.at);
+                budget.charge(limit, refusal.at, refusal.doubt);
             }
         }
     }
@@ -227,7 +190,7 @@ impl Replay {
                 budget.lock_out(limit, at);
             }
             if stacking != Stacking::Atomic && (!refuses || limit.counts_refused) {
-                budget.charge(limit, at);
+                budget.charge(limit, at, sample.doubt);
             }
             if refuses && stacking == Stacking::Chain {
                 break;

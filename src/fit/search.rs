@@ -49,6 +49,10 @@ impl<'a> Search<'a> {
         Self { evidence, neighbourhood, tried: IndexMap::default(), polished: IndexSet::new(), steps_left: steps }
     }
 
+    pub const fn grant(&mut self, steps: usize) {
+        self.steps_left += steps;
+    }
+
     /// Searches from nothing, and from `seeds`.
     pub fn explore(&mut self, seeds: &[Candidate]) {
         let mut singles = self.extend(&Candidate::default());
@@ -95,7 +99,7 @@ impl<'a> Search<'a> {
         proposals
     }
 
-    /// Polishes the best of `starts`, no two of one family.
+    /// Scores `starts`, and polishes the best of them, no two of one family.
     pub fn improve(&mut self, starts: Vec<Candidate>) {
         let (mut scored, mut best) = (Vec::new(), f64::INFINITY);
         for start in starts {

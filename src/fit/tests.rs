@@ -2,7 +2,6 @@
 
 use rand::RngExt;
 
-use super::candidate::Form;
 use super::replay::Replay;
 use super::trial::{Breed, Trial};
 use super::*;

@@ -1,7 +1,9 @@
 //! Rate-limit headers, read and written.
 
+mod hints;
 mod wait;
 mod write;
 
+pub use hints::{Hint, hints};
 pub use wait::{announced_wait, retry_after};
 pub use write::write_headers;

@@ -75,6 +75,8 @@ pub enum Scope {
     Store,
     Address,
     Operation,
+    // Alone, it makes one budget that every caller shares.
+    Everyone,
 }
 
 /// The period of a quota that resets on the calendar.

@@ -9,10 +9,12 @@ mod checks;
 pub mod compare;
 pub mod document;
 mod files;
+mod fit;
 mod junit;
 mod overview;
 mod plan;
 mod plots;
+mod probe;
 pub mod render;
 mod tables;
 #[cfg(test)]
@@ -41,6 +43,11 @@ fn document(summary: &Summary) -> Document {
 
     if let Some(plan) = &summary.plan {
         plan::lead(&mut document, summary, plan);
+    }
+    match (&summary.probe, &summary.fit) {
+        (Some(probe), Some(fit)) => probe::lead(&mut document, summary, probe, fit),
+        (None, Some(fit)) => document.sections.insert(0, fit::section(fit, false)),
+        (_, None) => {}
     }
     if let Some(audit) = &summary.audit {
         audit::lead(&mut document, summary, audit);

@@ -7,6 +7,7 @@ mod distribution;
 mod fit;
 mod merge;
 mod plan;
+mod probe;
 #[cfg(test)]
 pub(crate) mod sample;
 mod tally;
@@ -22,6 +23,7 @@ pub use merge::{MergeError, merge};
 pub use plan::{
     Growth, JobOutlook, JobWork, Lever, Need, Outlook, PlanSummary, Range, Remedy, SupportRequest, Sweep, SweepPoint,
 };
+pub use probe::{Advertised, ClaimCheck, ExperimentSummary, ProbeEnd, ProbeSummary, Purpose, Truthfulness, WaitCheck};
 pub use tally::{AttemptCounts, CallCounts, JobSummary, KeySummary, LimitSummary, Tally};
 pub use timeline::{LimitSeries, Timeline};
 pub use verdict::{Finding, Verdict};
@@ -136,6 +138,8 @@ pub struct Summary {
     /// The limits that `probe`, or `audit` with no policy, fitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fit: Option<FitSummary>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probe: Option<ProbeSummary>,
 }
 
 impl Summary {
@@ -159,6 +163,12 @@ impl Summary {
     }
 
     pub fn conclusion(&self) -> Conclusion {
+        if self.probe.is_some() {
+            // A probe requires nothing of the API, so it cannot fail: it finds limits, or it does not.
+            let has_found = self.fit.as_ref().is_some_and(|fit| fit.best.is_some());
+            let is_whole = self.complete && self.stopped.is_none();
+            return if has_found && is_whole { Conclusion::Held } else { Conclusion::Undecided };
+        }
         let any_bound = |checked| self.expectations.iter().any(|bound| bound.result == checked);
         let check = self.check.as_ref().map(|check| check.conclusion(&self.verdicts));
         if self.broken_rules().next().is_some()

@@ -7,6 +7,7 @@ mod faults;
 mod layers;
 mod mock;
 mod plan;
+mod probe;
 mod report;
 mod run;
 mod shards;
