@@ -5,7 +5,7 @@ use crate::limiter::Meter;
 use crate::policy::Algorithm;
 use crate::time::{Span, Time};
 
-/// Attempts near the end of a fixed window may have been counted on either side of it. That changes the next
+/// Attempts near the end of a window may have been counted on either side of it. That changes the next
 /// window's count, and perhaps its start, so both extremes are followed until one of them is needed.
 #[derive(Clone, Debug)]
 struct Edge {
@@ -23,6 +23,9 @@ pub struct Budget {
     edge: Option<Box<Edge>>,
     locked_until: Time,
     gave_way: bool,
+    doubt_until: Time,
+    /// The largest doubt among the attempts of the last period: a late one moves all that follows from it.
+    pub doubt: Span,
     /// From when it admits a request.
     pub room_at: Time,
     /// Until when it was last full, before `room_at` was set.
@@ -32,7 +35,16 @@ pub struct Budget {
 impl Budget {
     pub fn new(limit: &Guess) -> Self {
         let (meter, never) = (Meter::new(&limit.quota()), Time::EPOCH);
-        Self { meter, edge: None, locked_until: never, gave_way: false, room_at: never, was_full_until: never }
+        Self {
+            meter,
+            edge: None,
+            locked_until: never,
+            gave_way: false,
+            doubt_until: never,
+            doubt: Span::ZERO,
+            room_at: never,
+            was_full_until: never,
+        }
     }
 
     pub fn used(&self, limit: &Guess, at: Time) -> u64 {
@@ -40,9 +52,12 @@ impl Budget {
     }
 
     pub fn charge(&mut self, limit: &Guess, at: Time, doubt: Span) {
-        if limit.form.algorithm == Algorithm::FixedWindow {
-            let reach = doubt.min(Span::from_nanos(limit.rate.period().nanos() / 3));
-            self.follow_edge(limit, at + limit.skew, reach);
+        if doubt >= self.doubt || at > self.doubt_until {
+            (self.doubt, self.doubt_until) = (doubt, at + limit.rate.period() + doubt);
+        }
+        if let Some(ends) = self.meter.window_ends() {
+            let reach = self.doubt.min(Span::from_nanos(limit.rate.period().nanos() / 3));
+            self.follow_edge(limit, at + limit.skew, ends, reach);
         }
         self.meter.charge(at + limit.skew, 1);
         self.was_full_until = self.was_full_until.max(self.room_at.min(at));
@@ -53,11 +68,15 @@ impl Budget {
         self.locked_until.max(meter.ready_at(Time::EPOCH, 1) - limit.skew)
     }
 
-    fn follow_edge(&mut self, limit: &Guess, at: Time, reach: Span) {
+    fn follow_edge(&mut self, limit: &Guess, at: Time, ends: Time, reach: Span) {
         let is_near = |edge: Time| at < edge + reach && edge < at + reach;
-        let ends = self.meter.ready_at(Time::EPOCH, limit.capacity);
-        if is_near(ends) && self.edge.as_ref().is_none_or(|edge| edge.at != ends) {
-            self.edge = Some(Box::new(Edge { at: ends, before: self.meter.clone(), after: self.meter.clone() }));
+        // A sliding counter still weighs the window before, so its readings of that edge live on.
+        let lives_on =
+            |edge: Time| limit.form.algorithm == Algorithm::SlidingCounter && edge + limit.rate.period() == ends;
+        match self.edge.as_deref_mut() {
+            _ if !is_near(ends) => {}
+            Some(edge) if edge.at == ends || lives_on(edge.at) => edge.at = ends,
+            _ => self.edge = Some(Box::new(Edge { at: ends, before: self.meter.clone(), after: self.meter.clone() })),
         }
         let Some(Edge { at: edge, before, after }) = self.edge.as_deref_mut() else { return };
         if is_near(*edge) {

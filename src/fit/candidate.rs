@@ -167,6 +167,11 @@ impl Candidate {
     pub fn price(&self) -> f64 {
         let extra_limits = self.limits.len().saturating_sub(1) as f64;
         let stacking = if self.stacking == Stacking::Atomic { 0.0 } else { 0.05 };
-        self.limits.iter().map(|limit| limit.price()).sum::<f64>() + extra_limits * Self::EXTRA_LIMIT_PRICE + stacking
+        // With odd figures, a second limit can be cut to fit any one stretch of noise.
+        let oddities: f64 = self.limits.iter().map(|limit| (rate_price(limit.rate) - 0.45).max(0.0)).sum();
+        self.limits.iter().map(|limit| limit.price()).sum::<f64>()
+            + 3.0 * extra_limits * oddities
+            + extra_limits * Self::EXTRA_LIMIT_PRICE
+            + stacking
     }
 }

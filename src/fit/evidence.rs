@@ -69,11 +69,15 @@ impl Evidence {
             .min()
             .filter(|_| vantage.side == Side::Client)
             .map_or(Span::ZERO, |least| least.scaled(0.5));
-        let delay = quantile(latencies, 0.95).unwrap_or_default();
+        let delay = quantile(latencies, 0.6).unwrap_or_default();
+        // What the server spends on every success, it spends after deciding.
+        let successes = attempts.iter().filter(|attempt| attempt.outcome == Outcome::Success);
+        let service = quantile(successes.map(|attempt| attempt.latency()).collect(), 0.1).unwrap_or_default() - delay;
         let slack = vantage.precision + CLOCK_SLACK;
         let sample = |attempt: &&Attempt| {
             let refused = attempt.outcome == Outcome::Refused;
-            let (doubt, wait) = (attempt.latency().max(delay) + slack, attempt.wait.span().filter(|_| refused));
+            let late = attempt.latency() - if refused { Span::ZERO } else { service };
+            let (doubt, wait) = (late.max(delay) + slack, attempt.wait.span().filter(|_| refused));
             Sample { at: attempt.sent, doubt, refused, wait, holders: [attempt.caller.key.0, attempt.caller.address] }
         };
         let mut samples: Vec<Sample> = attempts.iter().map(sample).collect();

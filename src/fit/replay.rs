@@ -141,7 +141,8 @@ impl Replay {
     fn observe_refusal(&mut self, sample: &Sample) -> bool {
         let room_at = self.room_at(sample);
         // A limit that only just had room would otherwise explain every refusal of a coarse log.
-        let doubt = sample.doubt.min(self.shortest_window.scaled(0.6));
+        let doubt = self.budgets(sample).map(|budget| budget.doubt).fold(sample.doubt, Span::max);
+        let doubt = doubt.min(self.shortest_window.scaled(0.6));
         if sample.at < room_at + doubt {
             self.pay_for_run(sample, near_miss(sample.at - room_at, doubt));
             self.charge_refused(sample, sample.at.min(room_at - Span::from_nanos(1)));

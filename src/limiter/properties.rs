@@ -71,6 +71,7 @@ impl Recount {
             Scope::Store => a.caller.store == b.caller.store,
             Scope::Address => a.caller.address == b.caller.address,
             Scope::Operation => a.operation == b.operation,
+            Scope::Everyone => true,
             Scope::Capability => self.operation(a).capability == self.operation(b).capability,
         })
     }

@@ -5,6 +5,7 @@ mod clients;
 mod daemon;
 mod kubernetes;
 mod nginx;
+mod probe;
 #[expect(dead_code, reason = "it also serves the tests of the command line")]
 #[path = "../cli/support.rs"]
 mod support;
