@@ -307,6 +307,8 @@ pub struct CallEnd {
     pub ended: Time,
     pub ending: Ending,
     pub count: u64,
+    /// False for a call that was dropped without waiting its turn, whose times say nothing of latency.
+    pub has_waited: bool,
 }
 
 /// The labels of jobs and keys. Never a secret.

@@ -85,6 +85,7 @@ pub fn run(args: Args) -> Result<Exit, Failure> {
 
 async fn check(args: Args) -> Result<Exit, Failure> {
     let mut scenario = args.scenario.load()?;
+    scenario.policy.check_routes()?;
     args.amend(&mut scenario.check);
     let folder = args.output.folder(&scenario.name)?;
     let upstream = args.upstream.connect(&scenario).await?;

@@ -78,8 +78,9 @@ pub fn run(args: Args) -> Result<Exit, Failure> {
 }
 
 fn arguments(traffic: &Traffic) -> Vec<String> {
-    let Some(target) = &traffic.target else { return Vec::new() };
+    let caps = traffic.cap.iter().map(|cap| format!("--cap={cap}"));
+    let Some(target) = &traffic.target else { return caps.collect() };
     let version = traffic.http.to_possible_value().map(|version| format!("--http={}", version.get_name()));
     let allowed = traffic.allow.iter().map(|kind| format!("--allow={kind}"));
-    [format!("--target={target}")].into_iter().chain(version).chain(allowed).collect()
+    [format!("--target={target}")].into_iter().chain(version).chain(allowed).chain(caps).collect()
 }

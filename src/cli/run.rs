@@ -34,9 +34,6 @@ pub struct Args {
     /// Threads that send [default: as many as the rate needs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
     workers: Option<u32>,
-    /// Start at most this many calls, of any kind or of one, as in 500 or write=20
-    #[arg(long, value_name = "[KIND=]N", value_delimiter = ',')]
-    cap: Vec<Cap>,
     #[command(flatten)]
     watch: Watch,
     #[command(flatten)]
@@ -52,6 +49,9 @@ pub struct Traffic {
     /// The kinds of change that the target may be sent: write, delete
     #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = kind)]
     pub allow: Vec<Kind>,
+    /// Start at most this many calls, of any kind or of one, as in 500 or write=20; each shard has its own count
+    #[arg(long, value_name = "[KIND=]N", value_delimiter = ',')]
+    pub cap: Vec<Cap>,
     /// The version of HTTP to speak to the target
     #[arg(long, value_name = "VERSION", value_enum, default_value_t, requires = "target")]
     pub http: HttpVersion,
@@ -68,7 +68,8 @@ impl Traffic {
     /// The URL is parsed here, since clap would repeat a faulty one, secrets and all.
     pub fn options(&self) -> Result<Options, Failure> {
         let target = self.target.as_deref().map(str::parse).transpose()?;
-        Ok(Options { target, allow: self.allow.clone(), version: self.http, ca: self.ca.clone(), ..Options::default() })
+        let (allow, caps, ca) = (self.allow.clone(), self.cap.clone(), self.ca.clone());
+        Ok(Options { target, allow, caps, version: self.http, ca, ..Options::default() })
     }
 }
 
@@ -85,8 +86,8 @@ pub fn run(args: Args) -> Result<Exit, Failure> {
 
 async fn send(args: Args) -> Result<Exit, Failure> {
     let scenario = args.scenario.load()?;
-    let Args { shard, start_at, workers, cap: caps, output, .. } = args;
-    let options = Options { shard, start_at, workers, caps, ..args.traffic.options()? };
+    let Args { shard, start_at, workers, output, .. } = args;
+    let options = Options { shard, start_at, workers, ..args.traffic.options()? };
     let (name, live, brakes) = (scenario.name.clone(), Live::new(&scenario.policy), Brakes::default());
     let mut run = Run::prepare(scenario, options).map_err(failure)?;
     let folder = output.folder(&name)?;

@@ -1,5 +1,6 @@
 //! `--cap`: the most calls that a run may start.
 
+use std::fmt;
 use std::str::FromStr;
 
 use crate::policy::Kind;
@@ -14,6 +15,15 @@ pub struct Cap {
 impl Cap {
     pub fn covers(self, kind: Kind) -> bool {
         self.kind.is_none_or(|own| own == kind)
+    }
+}
+
+impl fmt::Display for Cap {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Some(kind) => write!(out, "{kind}={}", self.calls),
+            None => write!(out, "{}", self.calls),
+        }
     }
 }
 

@@ -68,8 +68,10 @@ impl Client {
 
     pub(super) fn end(&mut self, call: &Call, count: u64, ending: Ending, now: Time) {
         let Call { job, key, operation, scheduled, .. } = *call;
-        self.ended.push(CallEnd { job, key, operation: Some(operation), scheduled, ended: now, ending, count });
         let place = self.places[job.index()];
+        let has_waited = ending != Ending::Unsent || (self.streams_are_over && !self.jobs[place].is_batch());
+        let operation = Some(operation);
+        self.ended.push(CallEnd { job, key, operation, scheduled, ended: now, ending, count, has_waited });
         self.jobs[place].ended(call, count);
         if !self.jobs[place].is_batch() {
             self.stream_calls_left -= count;

@@ -85,7 +85,9 @@ impl Books {
     }
 
     pub fn close(&mut self, flight: &InFlight, answer: Result<Answer, Fault>, now: Time) {
+        let named = answer.as_ref().ok().filter(|_| self.is_mock).and_then(|answer| answer.headers.get(LIMIT_HEADER));
         let outcome = match &answer {
+            Ok(_) if named.is_some() => Outcome::Refused,
             Ok(answer) => self.wire.classify(answer.status, &answer.headers, &answer.body),
             Err(fault) => Outcome::Error(*fault),
         };
@@ -94,7 +96,6 @@ impl Books {
         attempt.status = answer.as_ref().ok().map(|answer| answer.status);
         if let (Ok(answer), Outcome::Refused) = (&answer, outcome) {
             attempt.wait = announced_wait(&answer.headers, now, &self.wire);
-            let named = answer.headers.get(LIMIT_HEADER).filter(|_| self.is_mock);
             attempt.limit = named.and_then(|index| index.to_str().ok()?.parse().ok()).map(LimitId::new);
             self.note_odd_wait(attempt.wait, answer);
         }

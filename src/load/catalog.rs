@@ -1,15 +1,18 @@
 //! Asks a real target what its operations do, before any of them is called.
 
 use anyhow::{anyhow, bail};
+use serde_json::Value;
 
 use super::requests::Requests;
 use super::{Answer, Transport};
 use crate::attempt::{KeyId, Outcome};
+use crate::client::Cap;
 use crate::clock;
 use crate::headers::announced_wait;
-use crate::policy::{Kind, Policy};
+use crate::policy::Kind;
 use crate::scenario::Scenario;
 use crate::time::Span;
+use crate::workload::RequestTemplate;
 
 const MOST_ATTEMPTS: u32 = 3;
 
@@ -18,11 +21,12 @@ type Entry = (String, Option<Kind>);
 
 /// `None` if the target serves no catalog. An error means that it could not be told whether it does.
 pub async fn ask(
-    policy: &Policy,
+    scenario: &Scenario,
     transport: &Transport,
     requests: &Requests,
     key: KeyId,
 ) -> anyhow::Result<Option<Vec<Entry>>> {
+    let policy = &scenario.policy;
     let (Some(catalog), Some(request)) = (&policy.wire.catalog, requests.catalog(key).transpose()?) else {
         return Ok(None);
     };
@@ -41,8 +45,16 @@ pub async fn ask(
                 let cause = if matches!(status, 401 | 403) { ", so the key was rejected" } else { "" };
                 return Err(unconfirmed(&format!("the answer was {status}{cause}")));
             }
-            let json = serde_json::from_slice(&body).ok().filter(|_| status == 200);
-            return Ok(json.and_then(|json| catalog.read(&json)));
+            let Some(json) = serde_json::from_slice(&body).ok().filter(|_| status == 200) else { return Ok(None) };
+            let entries = catalog.read(&json);
+            let mut names = scenario.operations_in_use().into_iter().map(|id| &policy.operation(id).name);
+            let is_listed = |name: &str| entries.iter().flatten().any(|(listed, _)| listed == name);
+            return match names.find(|name| !is_listed(name) && mentions(&json, name)) {
+                None => Ok(entries),
+                Some(name) => Err(unconfirmed(&format!(
+                    "the answer names {name}, but not where `api.catalog.list` and `api.catalog.name` point"
+                ))),
+            };
         }
         let wait = announced_wait(&headers, clock::now(), &policy.wire).span().unwrap_or_default();
         if attempt == MOST_ATTEMPTS || wait > Span::MINUTE {
@@ -53,8 +65,17 @@ pub async fn ask(
     Err(unconfirmed("the key is being rate limited"))
 }
 
-/// Gives the jobs' operations the catalog's kinds. Passing a write off as a read is an error.
-pub fn apply(scenario: &mut Scenario, entries: Option<&[Entry]>) -> anyhow::Result<()> {
+fn mentions(json: &Value, name: &str) -> bool {
+    match json {
+        Value::String(text) => text == name,
+        Value::Array(items) => items.iter().any(|item| mentions(item, name)),
+        Value::Object(fields) => fields.iter().any(|(field, value)| field == name || mentions(value, name)),
+        _ => false,
+    }
+}
+
+/// Gives the jobs' operations the catalog's kinds, unless a guard was set up for the scenario's.
+pub fn apply(scenario: &mut Scenario, entries: Option<&[Entry]>, caps: &[Cap]) -> anyhow::Result<()> {
     let used = scenario.operations_in_use();
     let policy = &mut scenario.policy;
     let Some(entries) = entries else {
@@ -71,18 +92,21 @@ pub fn apply(scenario: &mut Scenario, entries: Option<&[Entry]>) -> anyhow::Resu
             Some(None) => bail!(
                 "the target's catalog gives {name} no kind of read, write or delete; say where its kind is with `api.catalog.kind`"
             ),
-            Some(Some(kind)) if operation.kind == Kind::Read && kind != Kind::Read => {
-                bail!(
-                    "the scenario calls {name} a read, but the target's catalog says that it is a {kind}; set kind = \"{kind}\""
-                )
-            }
-            Some(Some(Kind::Delete)) if scenario.requests[id.index()].invents_ids() => {
-                bail!(
-                    "the target's catalog says that {name} is a delete, which never invents an id; take it from a `rows_file`"
-                )
-            }
+            Some(Some(kind)) if kind == operation.kind => {}
+            Some(Some(kind)) if is_guarded(operation.kind, kind, &scenario.requests[id.index()], caps) => bail!(
+                "the scenario calls {name} a {}, but the target's catalog says that it is a {kind}; set kind = \"{kind}\"",
+                operation.kind
+            ),
             Some(Some(kind)) => operation.kind = kind,
         }
     }
     Ok(())
+}
+
+/// Whether a change of kind would slip past consent, a cap or the checks on a delete's ids.
+fn is_guarded(stated: Kind, listed: Kind, request: &RequestTemplate, caps: &[Cap]) -> bool {
+    let has_ids = !request.rows.is_empty() || request.invents_ids();
+    stated == Kind::Read
+        || (has_ids && [stated, listed].contains(&Kind::Delete))
+        || caps.iter().any(|cap| cap.kind == Some(stated))
 }

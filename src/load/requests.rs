@@ -10,6 +10,7 @@ use super::secrets::Secrets;
 use super::{Outgoing, Target};
 use crate::attempt::KeyId;
 use crate::client::Call;
+use crate::mock::OPERATION_HEADER;
 use crate::policy::{Kind, Level, OperationId, Rule};
 use crate::scenario::Scenario;
 use crate::workload::{CallValues, Numbering, RequestTemplate, Traffic};
@@ -24,18 +25,21 @@ pub struct Requests {
     numbering: Numbering,
     /// By operation: its request, if that is the same for every call.
     fixed: Vec<Option<Outgoing>>,
+    /// Operations that the embedded mock would take for others, and so must be told by number.
+    hidden: foldhash::HashSet<OperationId>,
     /// Not from the seed: a second run that reused a first one's `Idempotency-Key` would only get replays.
     nonce: u128,
 }
 
 impl Requests {
-    pub fn new(scenario: &Scenario, target: &Target, secrets: Secrets) -> anyhow::Result<Self> {
+    pub fn new(scenario: &Scenario, target: &Target, secrets: Secrets, is_mock: bool) -> anyhow::Result<Self> {
         let mut requests = Self {
             numbering: Numbering::new(&scenario.workload),
             fixed: vec![None; scenario.requests.len()],
             scenario: scenario.clone(),
             target: target.clone(),
             secrets,
+            hidden: scenario.policy.hidden_operations().filter(|_| is_mock).map(|(hidden, _)| hidden).collect(),
             nonce: rand::random(),
         };
         for operation in scenario.operations_in_use() {
@@ -112,6 +116,9 @@ impl Requests {
         {
             let key = HeaderValue::from_str(self.uuid(call).hyphenated().encode_lower(&mut Uuid::encode_buffer()))?;
             request.headers_mut().entry(IDEMPOTENCY_KEY).or_insert(key);
+        }
+        if self.hidden.contains(&call.operation) {
+            request.headers_mut().insert(OPERATION_HEADER, call.operation.index().into());
         }
         Ok(self.with_key(request, call.key))
     }

@@ -55,5 +55,5 @@ pub fn explain_client(summary: &mut Summary, client: &Client, workload: &Workloa
         (withheld.by_long_wait, "the API asked for a longer wait than `api.client.patience`"),
     ];
     let given = reasons.into_iter().filter(|&(calls, _)| calls > 0);
-    summary.warnings.extend(given.map(|(_, reason)| format!("Calls were left unsent because {reason}.")));
+    summary.withheld = given.map(|(_, reason)| reason.to_owned()).collect();
 }

@@ -122,7 +122,7 @@ impl Run {
             |share| anyhow::Ok((share, Transport::new(&target, transport_options(&scenario, &options, keep))?));
         let shares = worker_shares(&scenario, &options, share)?.into_iter().map(transport).collect::<Result<_, _>>()?;
         Ok(Self {
-            requests: Requests::new(&scenario, &target, secrets)?,
+            requests: Requests::new(&scenario, &target, secrets, mock.is_some())?,
             scenario,
             options,
             target,
@@ -140,8 +140,8 @@ impl Run {
             return Ok(());
         };
         let transport = Transport::new(&self.target, transport_options(&self.scenario, &self.options, usize::MAX))?;
-        let asked = catalog::ask(&self.scenario.policy, &transport, &self.requests, key).await;
-        catalog::apply(&mut self.scenario, asked.map_err(SetupError::Blocked)?.as_deref())?;
+        let asked = catalog::ask(&self.scenario, &transport, &self.requests, key).await;
+        catalog::apply(&mut self.scenario, asked.map_err(SetupError::Blocked)?.as_deref(), &self.options.caps)?;
         self.requests.correct_kinds(&self.scenario);
         self.catalog_key = Some(key);
         consent::check_allowed(&self.scenario, &self.options.allow)?;

@@ -25,6 +25,8 @@ use crate::time::{Span, Time};
 
 /// In which the embedded mock tells its generator the number of the limit behind a refusal.
 pub const LIMIT_HEADER: HeaderName = HeaderName::from_static("x-quotabench-limit");
+/// In which the generator tells its embedded mock the number of an operation that shares its path with another.
+pub const OPERATION_HEADER: HeaderName = HeaderName::from_static("x-quotabench-operation");
 
 /// A request that has been read.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +68,7 @@ pub struct Handled {
 pub struct Api {
     policy: Policy,
     seed: u64,
-    names_limits: bool,
+    is_embedded: bool,
     routes: Routes,
     replies: Replies,
     provider: Provider,
@@ -77,12 +79,12 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(scenario: &Scenario, names_limits: bool) -> Self {
+    pub fn new(scenario: &Scenario, is_embedded: bool) -> Self {
         let Scenario { policy, workload, .. } = scenario;
         Self {
             policy: policy.clone(),
             seed: workload.seed,
-            names_limits,
+            is_embedded,
             routes: Routes::new(&policy.operations),
             replies: Replies::new(policy),
             provider: Provider::new(policy, workload.seed),
@@ -113,6 +115,10 @@ impl Api {
     }
 
     pub fn route(&self, head: &Parts) -> Route {
+        let told = self.is_embedded.then(|| head.headers.get(OPERATION_HEADER)?.to_str().ok()?.parse().ok());
+        if let Some(index) = told.flatten().filter(|&index| index < self.policy.operations.len()) {
+            return Route { operation: Some(OperationId::new(index)), is_catalog: false };
+        }
         let find = |path: &str| {
             let is_catalog =
                 head.method == Method::GET && self.replies.catalog.as_ref().is_some_and(|(own, _)| own == path);
@@ -160,7 +166,7 @@ impl Api {
                 (attempt.answered, attempt.wait, occasion.wait) = (now, self.as_announced(refused.wait), refused.wait);
                 refusal = Some(refused).filter(|_| !self.policy.limits.is_empty());
                 attempt.limit = Some(refused.limit).filter(|_| forced.is_none());
-                headers.extend(self.names_limits.then(|| (LIMIT_HEADER, refused.limit.index().into())));
+                headers.extend(self.is_embedded.then(|| (LIMIT_HEADER, refused.limit.index().into())));
                 if let (None, Wait::Standard(wait)) = (refusal, attempt.wait) {
                     headers.insert(RETRY_AFTER, wait.ceil_secs().into());
                 }

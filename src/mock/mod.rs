@@ -10,8 +10,8 @@ mod unmatched;
 mod upstream;
 mod witness;
 
-pub use api::LIMIT_HEADER;
 pub(crate) use api::{Api, Forced, Handled, Incoming};
+pub use api::{LIMIT_HEADER, OPERATION_HEADER};
 pub(crate) use unmatched::Unmatched;
 pub use upstream::Upstream;
 
@@ -62,6 +62,7 @@ impl Server {
         gauge: Gauge,
         upstream: Option<Upstream>,
     ) -> anyhow::Result<Self> {
+        scenario.policy.check_routes()?;
         // Bound first, so that a port in use leaves no files behind.
         let listening = listen(address)?;
         let (names, start) = (Names { jobs: Vec::new(), ..scenario.workload.names() }, clock::now());

@@ -16,7 +16,17 @@ pub use operation::{Kind, Operation, OperationId, Routes};
 pub use pages::{Page, PageParameters, PageValue, Pages};
 pub use wire::{Auth, Dialect, Signature, Wire};
 
+use http::Method;
+
 use crate::time::Span;
+
+/// Two operations that look alike from outside, but that the limits treat differently.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0} and {1} have the same method and path but count differently, so their requests cannot be told apart here; \
+     give each its own `method` or `path`, or keep one of them"
+)]
+pub struct SharedRoute(String, String);
 
 /// Everything that is known about one API.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +70,31 @@ impl Policy {
 
     pub fn operation_named(&self, name: &str) -> Option<OperationId> {
         self.operation_ids().find(|&id| self.operation(id).name == name)
+    }
+
+    /// The operations whose method and path lead to another one, each with that other.
+    pub fn hidden_operations(&self) -> impl Iterator<Item = (OperationId, OperationId)> {
+        let routes = Routes::new(&self.operations);
+        self.operation_ids().filter_map(move |id| {
+            let Operation { method, path, .. } = self.operation(id);
+            let found = routes.find(Some(method.as_ref().unwrap_or(&Method::POST).as_str()), path)?;
+            (found != id).then_some((id, found))
+        })
+    }
+
+    /// For a server or a log, which know a request only by its method and path.
+    pub fn check_routes(&self) -> Result<(), SharedRoute> {
+        let is_by_operation = self.limits.iter().any(|limit| limit.scope.contains(&Scope::Operation));
+        let mut pairs = self.hidden_operations().map(|(hidden, found)| (self.operation(hidden), self.operation(found)));
+        let differ = |one: &Operation, other: &Operation| {
+            is_by_operation
+                || (one.kind, one.billed, &one.capability) != (other.kind, other.billed, &other.capability)
+                || self.limits.iter().any(|limit| limit.units(Some(one)) != limit.units(Some(other)))
+        };
+        match pairs.find(|(hidden, found)| hidden.method == found.method && differ(hidden, found)) {
+            Some((hidden, found)) => Err(SharedRoute(found.name.clone(), hidden.name.clone())),
+            None => Ok(()),
+        }
     }
 
     /// The stated assumptions, and one for the limits whose algorithm is not known.

@@ -74,8 +74,10 @@ pub struct Wire {
     pub auth: Auth,
     /// The status of a refusal, unless its limit has one of its own.
     pub status: u16,
+    /// The statuses that limits have of their own.
+    pub other_statuses: Vec<u16>,
     pub dialect: Dialect,
-    /// What marks a refusal. If empty, `status` alone does.
+    /// What else marks a refusal. One that names a refusal's status narrows it.
     pub refusals: Vec<Signature>,
     /// What marks an answer that waiting cannot clear, besides a 402. These come before `refusals`.
     pub finals: Vec<Signature>,
@@ -89,6 +91,7 @@ impl Default for Wire {
         Self {
             auth: Auth { header: header::AUTHORIZATION, prefix: "Bearer ".to_owned() },
             status: 429,
+            other_statuses: Vec::new(),
             dialect: Dialect::default(),
             refusals: Vec::new(),
             finals: Vec::new(),
@@ -104,7 +107,7 @@ impl Wire {
         let any = |signatures: &[Signature]| signatures.iter().any(|one| one.matches(status, headers, body));
         if any(&self.finals) {
             Outcome::Exhausted
-        } else if any(&self.refusals) || (self.refusals.is_empty() && status == self.status) {
+        } else if any(&self.refusals) || self.is_refusal_alone(status) {
             Outcome::Refused
         } else {
             match status {
@@ -113,6 +116,15 @@ impl Wire {
                 _ => Outcome::Failed,
             }
         }
+    }
+
+    /// Whether a status marks a refusal with no signature to narrow it. A signature that names no status narrows
+    /// any but 429, which has no other meaning.
+    fn is_refusal_alone(&self, status: u16) -> bool {
+        let narrows = |signature: &Signature| signature.status.map_or(status != 429, |own| own == status);
+        (status == self.status || self.other_statuses.contains(&status))
+            && status >= 300
+            && !self.refusals.iter().any(narrows)
     }
 
     /// Whether [`Wire::classify`] needs the body.
@@ -138,6 +150,15 @@ mod tests {
         assert_eq!(classify(403, "Must have admin rights"), Outcome::Failed);
         assert_eq!(classify(200, r#"{"code":"THROTTLED"}"#), Outcome::Refused);
         assert_eq!(classify(200, "{}"), Outcome::Success);
+        assert_eq!(classify(429, ""), Outcome::Refused);
+    }
+
+    #[test]
+    fn a_signature_narrows_only_its_own_status() {
+        let wire =
+            Wire { status: 403, other_statuses: vec![503], refusals: vec![with_body(403, "slow")], ..Wire::default() };
+        let plain = [403, 503].map(|status| wire.classify(status, &HeaderMap::new(), b""));
+        assert_eq!(plain, [Outcome::Failed, Outcome::Refused]);
     }
 
     #[test]

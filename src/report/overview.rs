@@ -187,6 +187,7 @@ fn why_unsent(summary: &Summary, name: &str, job: &JobSummary) -> String {
     let is_refused = job.tally.attempts.throttled > 0 || used().any(|(_, limit)| limit.refused > 0);
     let full = used().find(|(_, limit)| limit.peak_use >= limit.ceiling);
     match (full, &job.tally.latency_ms.service) {
+        _ if !summary.withheld.is_empty() => format!("in this run, {}", summary.withheld.join("; ")),
         _ if summary.stopped.is_some() => "the run stopped before their turn".to_owned(),
         _ if !summary.complete => "the run was cut short before their turn".to_owned(),
         _ if is_refused => "most likely the client was still waiting out refusals when the run ended".to_owned(),
@@ -195,9 +196,10 @@ fn why_unsent(summary: &Summary, name: &str, job: &JobSummary) -> String {
         }
         _ if summary.generator_bound => "most likely this machine could not send them fast enough".to_owned(),
         (None, Some(service)) => format!(
-            "they were still queued when the run ended; answers took {}, so most likely `concurrency` or `pace` is \
-             too low for this much work",
-            millis(service.p50)
+            "they were still queued when the run ended: `concurrency` or `pace` was too low for answers that took \
+             {}, and up to {}",
+            millis(service.p50),
+            millis(service.max)
         ),
         (None, None) => "they were still queued, behind attempts that got no answer, when the run ended".to_owned(),
     }

@@ -107,6 +107,10 @@ fn wire(field: &Field, api: &ApiTable) -> Result<Wire, Fault> {
     Ok(Wire {
         auth: Auth { header: name, prefix: prefix.to_owned() },
         status: refusal_status,
+        other_statuses: (api.limits.values().filter_map(|limit| limit.answer.as_ref()))
+            .chain([&api.answers.refusal])
+            .filter_map(|answer| answer.status)
+            .collect(),
         dialect: api.dialect.0,
         refusals: signatures("refused_when", &api.refused_when)?,
         finals: signatures("final_when", &api.final_when)?,

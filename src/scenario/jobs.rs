@@ -42,11 +42,19 @@ pub fn workload(file: &ScenarioFile, policy: &Policy) -> Result<Workload, Fault>
         jobs,
         expectations: expectations(&file.expect, &file.jobs)?,
     };
-    let has_batch = workload.jobs.iter().any(|job| matches!(job.traffic, Traffic::Batch(_)));
     for job in &workload.jobs {
-        let is_endless = matches!(&job.traffic, Traffic::Stream(stream) if workload.length_of(stream).is_none());
-        let fix = "this job would never end; put duration = \"30s\" at the top of the scenario";
-        field.at(&job.name).at("rate").require(has_batch || !is_endless, fix)?;
+        let Traffic::Stream(stream) = &job.traffic else { continue };
+        let field = field.at(&job.name);
+        match workload.length_of(stream) {
+            Some(length) => field.at("stages").require(
+                stream.expected_calls(length) > 0.0,
+                "the scenario's `duration` ends before any stage offers a call; lengthen it or leave it out",
+            )?,
+            None => field.at("rate").require(
+                workload.has_batch(),
+                "this job would never end; put duration = \"30s\" at the top of the scenario",
+            )?,
+        }
     }
     Ok(workload)
 }

@@ -33,7 +33,67 @@ fn places(header: &StringRecord, columns: &[String]) -> Option<Vec<usize>> {
     columns.iter().map(place).collect()
 }
 
-/// The named columns of every row. With `distinct`, as deletes need, no cell may be empty and a repeated row is dropped.
+type Row = Vec<Box<str>>;
+
+struct Table<'a> {
+    text: &'a str,
+    header: StringRecord,
+    columns: &'a [String],
+    /// Where each of `columns` is.
+    places: Vec<usize>,
+    first_ids: Option<Row>,
+}
+
+impl Table<'_> {
+    /// `None` for the header again, as in files that were joined.
+    fn row(&self, record: &StringRecord) -> Result<Option<Row>, String> {
+        if record.iter().skip(self.header.len()).any(|cell| !cell.is_empty()) {
+            return Err("has more cells than the header; put quotes around a value that holds the separator".into());
+        }
+        // An open quote takes in all that follows it, which then is the last cell of the last row.
+        let start = record.position().map_or(0, |position| position.byte() as usize);
+        let last_line = self.text.trim_end().rsplit('\n').next().unwrap_or_default().trim();
+        let runs_to_the_end = |cell: &str| cell.contains('\n') && cell.ends_with(last_line);
+        if record.iter().next_back().is_some_and(runs_to_the_end) && self.text[start..].matches('"').count() % 2 == 1 {
+            return Err("opens a quote that is never closed".into());
+        }
+        let cells = self.places.iter().map(|&place| record.get(place).unwrap_or_default().into());
+        Ok((*record != self.header).then(|| cells.collect()))
+    }
+
+    /// Like [`Table::row`], but refuses all that might not be what a delete is meant for.
+    fn ids(&mut self, record: &StringRecord) -> Result<Option<Row>, String> {
+        match places(record, self.columns) {
+            Some(places) if places == self.places => return Ok(None),
+            Some(_) => return Err("looks like a second header; keep one table in the file".into()),
+            None => {}
+        }
+        let Some(row) = self.row(record)? else { return Ok(None) };
+        let first = self.first_ids.get_or_insert_with(|| row.clone());
+        for ((id, first), column) in row.iter().zip(&*first).zip(self.columns) {
+            if id.is_empty() {
+                return Err(format!("has no `{column}`, and a delete with no id could remove everything"));
+            } else if id.contains("E+") && id.replace(',', ".").parse::<f64>().is_ok() {
+                return Err(format!("has an `{column}` that a spreadsheet has rounded; export the column as text"));
+            } else if !is_like(id, first) {
+                return Err(format!("has an `{column}` unlike the first one; remove any total or note"));
+            }
+        }
+        Ok(Some(row))
+    }
+}
+
+/// Tells ids from the totals and notes below them.
+fn is_like(id: &str, first: &str) -> bool {
+    let is_spaced = |text: &str| text.contains(char::is_whitespace);
+    let is_worded = |text: &str| text.contains(char::is_alphanumeric);
+    let is_number = first.bytes().all(|byte| byte.is_ascii_digit());
+    (is_worded(id) || !is_worded(first))
+        && (is_spaced(first) || !is_spaced(id))
+        && (!is_number || id.contains(|c: char| c.is_ascii_digit()))
+}
+
+/// The named columns of every row. With `distinct` they are ids to delete, and a repeated row is dropped.
 pub fn read(text: &str, columns: Vec<String>, distinct: bool) -> Result<Rows, String> {
     let headers = SEPARATORS.into_iter().rev().filter_map(|separator| {
         let mut top = records(text, separator).take(MOST_LINES_BEFORE_HEADER).enumerate();
@@ -42,22 +102,17 @@ pub fn read(text: &str, columns: Vec<String>, distinct: bool) -> Result<Rows, St
     let Some((places, separator, above, header)) = headers.max_by_key(|(.., header)| header.len()) else {
         return Err(no_header(text, &columns));
     };
-    let mut seen = foldhash::HashSet::default();
-    let mut cells = Vec::new();
-    for record in records(text, separator).skip(above + 1).filter(|record| *record != header) {
+    let is_repeated = |&place: &usize| header.iter().filter(|cell| *cell == &header[place]).count() > 1;
+    if let Some(&place) = places.iter().find(|place| is_repeated(place)) {
+        return Err(format!("has two columns named `{}`; rename one", &header[place]));
+    }
+    let mut table = Table { text, header, places, columns: &columns, first_ids: None };
+    let (mut seen, mut cells) = (foldhash::HashSet::default(), Vec::new());
+    for record in records(text, separator).skip(above + 1) {
+        let row = if distinct { table.ids(&record) } else { table.row(&record) };
         let line = record.position().map_or(0, csv::Position::line);
-        if record.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
-            return Err(format!(
-                "line {line} has more cells than the header; put quotes around a value that holds the separator"
-            ));
-        }
-        let row: Vec<Box<str>> = places.iter().map(|&place| record.get(place).unwrap_or_default().into()).collect();
-        if let Some((_, column)) = row.iter().zip(&columns).find(|(cell, _)| distinct && cell.is_empty()) {
-            return Err(format!("line {line} has no `{column}`, and a delete with no id could remove everything"));
-        }
-        if !distinct || seen.insert(row.clone()) {
-            cells.extend(row);
-        }
+        let row = row.map_err(|problem| format!("line {line} {problem}"))?;
+        cells.extend(row.filter(|row| !distinct || seen.insert(row.clone())).into_iter().flatten());
     }
     if cells.is_empty() { Err("has a header but no rows".to_owned()) } else { Ok(Rows { columns, cells }) }
 }
@@ -97,5 +152,22 @@ mod tests {
     fn a_missing_column_or_a_split_value_is_named() {
         assert!(cells("emails\na\n", &["email"], false).unwrap_err().ends_with("did you mean `emails`?"));
         assert!(cells("id,price\n1,2,50\n", &["price"], false).unwrap_err().starts_with("line 2 has more cells"));
+    }
+
+    #[test]
+    fn a_delete_refuses_what_may_be_no_id() {
+        for (text, problem) in [
+            ("id\n7\n8\n\nTotal\n", "has an `id` unlike the first"),
+            ("id,name\nc-7,a\n2 rows exported\n", "line 3 has an `id` unlike the first"),
+            ("```\nid\nc-7\n```\n", "line 4 has an `id` unlike the first"),
+            ("id\n7\n1.23457E+15\n", "line 3 has an `id` that a spreadsheet has rounded"),
+            ("id,name\n7,a\nname,id\nb,8\n", "line 3 looks like a second header"),
+            ("id,id\n7,8\n", "has two columns named `id`"),
+            ("id,name\n7,\"Ann\n8,Bo\n", "line 2 opens a quote that is never closed"),
+        ] {
+            assert!(cells(text, &["id"], true).unwrap_err().contains(problem), "{text:?}");
+        }
+        assert_eq!(cells("ID\n\nid\n7\n", &["id"], true).unwrap(), ["7"]);
+        assert_eq!(cells("id,note\n7,\"two\nlines\"\n", &["id"], true).unwrap(), ["7"]);
     }
 }

@@ -161,7 +161,7 @@ impl Recorder {
     pub fn call_ended(&mut self, end: &CallEnd) {
         self.reach(end.ended);
         // A call that was cut off took at least this long, and leaving it out would flatter the percentiles.
-        let latency = (end.ending != Ending::Unsent).then(|| end.ended - end.scheduled);
+        let latency = end.has_waited.then(|| end.ended - end.scheduled);
         self.count_end(end.job, end.operation, end.ended, end.ending, end.count, latency);
         if end.ending != Ending::Unsent || end.count == 1 {
             let bin = self.bins.at(end.scheduled);

@@ -2,6 +2,7 @@
 
 use super::tally::add_by_name;
 use super::{AttemptCounts, JobSummary, LimitSummary, Summary, Tally};
+use crate::time::Span;
 
 /// Summaries that are not the parts of one run.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,7 +53,8 @@ impl Summary {
         for (rule, finding) in &other.verdicts {
             self.verdicts.entry(*rule).and_modify(|own| own.add(finding)).or_insert_with(|| finding.clone());
         }
-        for (own, other) in [(&mut self.warnings, &other.warnings), (&mut self.assumptions, &other.assumptions)] {
+        let lists = [&mut self.warnings, &mut self.assumptions, &mut self.withheld];
+        for (own, other) in lists.into_iter().zip([&other.warnings, &other.assumptions, &other.withheld]) {
             let fresh: Vec<_> = other.iter().filter(|line| !own.contains(line)).cloned().collect();
             own.extend(fresh);
         }
@@ -61,9 +63,13 @@ impl Summary {
 }
 
 const MISSING: &str = "Missing shards";
+const APART: &str = "Some shards did not run at the same time, so the API never had their load together. \
+                     Line them up with --start-at.";
 
 /// One run from its shards. A single summary is given back as it is, unless it is one shard of several.
 pub fn merge(parts: Vec<Summary>) -> Result<Summary, MergeError> {
+    let last_start = parts.iter().map(|part| part.started).max();
+    let first_end = parts.iter().map(|part| part.started + Span::from_secs_f64(part.duration_s)).min();
     let mut parts = parts.into_iter();
     let mut whole = parts.next().ok_or(MergeError::Nothing)?;
     for part in parts {
@@ -85,6 +91,9 @@ pub fn merge(parts: Vec<Summary>) -> Result<Summary, MergeError> {
         own.present.extend(&other.present);
         own.present.sort_unstable();
         whole.add(&part);
+    }
+    if last_start > first_end && !whole.warnings.iter().any(|warning| warning == APART) {
+        whole.warnings.push(APART.to_owned());
     }
     whole.warnings.retain(|warning| !warning.starts_with(MISSING));
     if let Some(shards) = &whole.shards {

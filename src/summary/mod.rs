@@ -108,6 +108,9 @@ pub struct Summary {
     pub duration_s: f64,
     #[serde(flatten)]
     pub total: Tally,
+    /// Why the client held calls back for good, such as a cap.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
     /// Complete answers, by status.
     pub statuses: BTreeMap<String, u64>,
     /// Attempts with no complete answer, by cause.
@@ -162,6 +165,13 @@ impl Summary {
         refusing.max_by_key(|(_, limit)| limit.refused).map(|(name, limit)| (name.as_str(), limit))
     }
 
+    /// All of them, but for those on jobs that are wholly in other shards.
+    fn own_expectations(&self) -> impl Iterator<Item = &ExpectationResult> {
+        let is_part = self.shards.as_ref().is_some_and(|shards| shards.present.len() < shards.count as usize);
+        let is_idle = |job: &String| self.jobs.get(job).is_none_or(|job| job.tally.calls.offered == 0);
+        self.expectations.iter().filter(move |bound| !(is_part && bound.job.as_ref().is_some_and(is_idle)))
+    }
+
     pub fn conclusion(&self) -> Conclusion {
         if self.probe.is_some() {
             // A probe requires nothing of the API, so it cannot fail: it finds limits, or it does not.
@@ -169,7 +179,7 @@ impl Summary {
             let is_whole = self.complete && self.stopped.is_none();
             return if has_found && is_whole { Conclusion::Held } else { Conclusion::Undecided };
         }
-        let any_bound = |checked| self.expectations.iter().any(|bound| bound.result == checked);
+        let any_bound = |checked| self.own_expectations().any(|bound| bound.result == checked);
         let check = self.check.as_ref().map(|check| check.conclusion(&self.verdicts));
         if self.broken_rules().next().is_some()
             || check == Some(Conclusion::Failed)
@@ -179,7 +189,12 @@ impl Summary {
             || self.jobs.values().any(JobSummary::missed_deadline)
         {
             Conclusion::Failed
-        } else if !self.complete || check == Some(Conclusion::Undecided) || any_bound(Checked::Unknown) {
+        } else if !self.complete
+            || check == Some(Conclusion::Undecided)
+            || any_bound(Checked::Unknown)
+            || self.jobs.values().any(|job| job.deadline_s.and(job.cut_off_s).is_some())
+            || (self.command == Command::Run && self.total.attempts.sent == 0)
+        {
             Conclusion::Undecided
         } else {
             Conclusion::Held

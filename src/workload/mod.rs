@@ -52,6 +52,10 @@ impl Default for Workload {
 }
 
 impl Workload {
+    pub fn has_batch(&self) -> bool {
+        self.jobs.iter().any(|job| matches!(job.traffic, Traffic::Batch(_)))
+    }
+
     pub fn names(&self) -> Names {
         Names {
             jobs: self.jobs.iter().map(|job| job.name.clone()).collect(),

@@ -110,8 +110,8 @@ impl Split<'_> {
         let whole = self.whole.concurrency(index, job.concurrency);
         let paced = matches!(job.pace, Pace::Rate(_));
         let obstacle = match &job.traffic {
-            Traffic::Stream(stream) if self.workload.length_of(stream).is_none() => {
-                Some("it runs until the batches end, which no shard can see; set `duration`")
+            Traffic::Stream(_) if self.workload.duration.is_none() && self.workload.has_batch() => {
+                Some("its time is up when the batches end, which no shard can see; set `duration`")
             }
             _ if spanned <= 1 => None,
             Traffic::Batch(batch) if batch.order == Order::Sequence && batch.steps.len() > 1 => {

@@ -100,6 +100,9 @@ fn a_shortfall_is_counted_and_fails_the_run() {
         ended.json()["calls"],
         json!({ "offered": 20, "succeeded": 0, "failed": 0, "abandoned": 0, "unsent": 18, "unfinished": 2 })
     );
+    // The calls that were never sent waited from 420 ms up; the two that were sent, about 800.
+    let latency = &ended.json()["latency_ms"]["call"];
+    assert!(latency["p50"].as_f64().unwrap() + 150.0 < latency["max"].as_f64().unwrap(), "{latency}");
 }
 
 #[test]
@@ -148,6 +151,57 @@ fn the_catalog_decides_what_an_operation_does() {
     run(&down, "").exits(3).says("cannot confirm the operations' kinds");
     assert!([writes, deletes, down].iter().all(|stub| posts(stub).is_empty()));
     assert_eq!(run(&with_catalog("read"), as_write).exits(0).json()["kinds"]["read"]["calls"]["succeeded"], 2);
+}
+
+#[test]
+fn the_catalog_cannot_take_an_operation_past_its_guards() {
+    let api = "[api.operations.\"contacts.get\"]\nkind = \"write\"\nbody = \"{{row.id}}\"\nrows_file = \"ids.csv\"\n";
+    let home =
+        Home::with_scenario(&format!("{PARTNER}{api}[jobs.sync]\nwork = [{{ op = \"contacts.get\", calls = 2 }}]"));
+    home.write("ids.csv", "id\n7\n8\n");
+    let run = |stub: &Stub, more: &str| {
+        home.run(&format!("run scenario.toml --allow write,delete --target {} {more}", stub.url))
+    };
+    let [reads, writes, deletes] = ["read", "write", "delete"].map(with_catalog);
+    run(&deletes, "").exits(2).says("set kind = \"delete\"");
+    run(&writes, "--set api.operations.contacts.get.kind=delete").exits(2).says("set kind = \"write\"");
+    run(&reads, "--cap write=1").exits(2).says("set kind = \"read\"");
+    let elsewhere = Stub::new(|_, _| reply(200, "", r#"{"data":[{"name":"contacts.get","kind":"delete"}]}"#));
+    run(&elsewhere, "").exits(3).says("not where `api.catalog.list`");
+    assert!([reads, writes, deletes, elsewhere].iter().all(|stub| posts(stub).is_empty()));
+}
+
+#[test]
+fn operations_on_one_path_keep_their_kinds() {
+    let operation = |name, kind| format!("[api.operations.{name}]\nkind = \"{kind}\"\npath = \"/graphql\"\n");
+    let home = Home::with_scenario(&format!(
+        "[api.limits.writes]\nrate = \"2/h\"\nkinds = [\"write\"]\n{}{}[jobs.sync]\nclient = \"single-shot\"\n\
+         order = \"sequence\"\nwork = [{{ op = \"query\", calls = 4 }}, {{ op = \"mutate\", calls = 5 }}]",
+        operation("query", "read"),
+        operation("mutate", "write")
+    ));
+    assert_eq!(home.run("run scenario.toml --json").exits(1).json()["limits"]["writes"]["refused"], 3);
+    for command in ["mock scenario.toml", "check scenario.toml -- true"] {
+        home.run(command).exits(2).says("query and mutate have the same method and path");
+    }
+}
+
+#[test]
+fn the_mocks_refusals_count_whatever_they_look_like() {
+    let api = "[api]\nstatus = 200\nrefused_when = [{ status = 200, body = \"THROTTLED\" }]\n[api.limits.few]\nrate = \"2/h\"";
+    let home = one_job(api, "client = \"single-shot\"\nwork = [{ op = \"op\", calls = 5 }]");
+    assert_eq!(home.run("run scenario.toml --json").exits(1).json()["attempts"]["throttled"], 3);
+}
+
+#[test]
+fn a_deadline_that_was_never_reached_is_no_pass() {
+    let home = one_job("[expect]\nlost = \"100%\"", "deadline = \"1h\"\nwork = [{ op = \"op\", calls = 5 }]");
+    home.run("run scenario.toml --cap 2").exits(3).says("in this run, --cap was reached");
+    one_job("[expect]\nlost = \"100%\"", "work = [{ op = \"op\", calls = 5 }]")
+        .run("run scenario.toml --cap 0")
+        .exits(3);
+    let late = one_job("duration = \"1s\"", &format!("stages = [{{ duration = \"5s\" }}, {{ burst = 1 }}]\n{STREAM}"));
+    late.run("run scenario.toml").exits(2).says("ends before any stage offers a call");
 }
 
 #[test]
