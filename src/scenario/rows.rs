@@ -87,10 +87,8 @@ impl Table<'_> {
 fn is_like(id: &str, first: &str) -> bool {
     let is_spaced = |text: &str| text.contains(char::is_whitespace);
     let is_worded = |text: &str| text.contains(char::is_alphanumeric);
-    let is_number = first.bytes().all(|byte| byte.is_ascii_digit());
-    (is_worded(id) || !is_worded(first))
-        && (is_spaced(first) || !is_spaced(id))
-        && (!is_number || id.contains(|c: char| c.is_ascii_digit()))
+    let is_total = |text: &str| plain(text) == "total";
+    (is_worded(id) || !is_worded(first)) && (is_spaced(first) || !is_spaced(id)) && (is_total(first) || !is_total(id))
 }
 
 /// The named columns of every row. With `distinct` they are ids to delete, and a repeated row is dropped.
