@@ -162,9 +162,10 @@ impl<'a> Intake<'a> {
 
         let Collected { labels, paths, .. } = &mut *self.collected;
         let caller = labels.caller(credential, address, sent)?;
-        let (operation, route) = match named(Field::Operation) {
-            Some(name) => paths.named(name),
-            None => paths.find(method, path, secret),
+        let (operation, route) = match (named(Field::Operation), &paths.ambiguity) {
+            (Some(name), _) => paths.named(name),
+            (None, Some(why)) => return Err(Trouble::Log(why.clone())),
+            (None, None) => paths.find(method, path, secret),
         };
         let payload = record.has(Field::Payload).then(|| record.get(Field::Payload).unwrap_or_default());
         let attempt = Attempt {

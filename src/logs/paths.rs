@@ -17,6 +17,8 @@ pub struct Paths {
     by_name: HashMap<String, OperationId>,
     /// What the log may have before each operation's own path.
     base: String,
+    /// Why a path does not settle the operation, if so.
+    pub ambiguity: Option<String>,
     unlisted: IndexSet<Route>,
     remembered: HashMap<u64, (Option<OperationId>, u16)>,
 }
@@ -37,7 +39,10 @@ pub fn split_request(text: &str) -> (Option<&str>, &str, &str) {
     let (rest, end) = Some(split(rest))
         .filter(|&(rest, end)| looks_like_host(&rest[..end]))
         .unwrap_or_else(|| split(rest.rsplit('@').next().unwrap_or(rest)));
-    (method, rest[..end].rsplit('@').next().unwrap_or_default(), if end == rest.len() { "/" } else { &rest[end..] })
+    // The host becomes a label, and a damaged line can have part of its query there.
+    let is_name = |host: &&str| host.chars().all(|c| c.is_alphanumeric() || ".-_:[]".contains(c));
+    let host = rest[..end].rsplit('@').next().filter(is_name).unwrap_or_default();
+    (method, host, if end == rest.len() { "/" } else { &rest[end..] })
 }
 
 /// The API key in a query, if it has one.
@@ -56,6 +61,7 @@ impl Paths {
             routes: Routes::new(&policy.operations),
             by_name,
             base,
+            ambiguity: policy.check_routes().err().map(|shared| shared.to_string()),
             unlisted: IndexSet::new(),
             remembered: HashMap::default(),
         }
@@ -137,6 +143,7 @@ mod tests {
         );
         assert_eq!(split_request("https://user:word@api.example.test"), (None, "api.example.test", "/"));
         assert_eq!(split_request("https://user:pass/word@api.example.test/a"), (None, "api.example.test", "/a"));
+        assert_eq!(split_request("https://api.example.key=sk-alpha-77"), (None, "", "/"));
     }
 
     #[test]

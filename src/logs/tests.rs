@@ -218,6 +218,13 @@ fn what_is_ambiguous_gets_a_message() {
 }
 
 #[test]
+fn a_path_that_a_read_and_a_write_share_gets_a_message() {
+    let mut policy = policy();
+    policy.operations.push(Operation { path: "/list".to_owned(), ..Operation::new("change", Kind::Write) });
+    assert!(read_under(&policy, CSV, &[]).err().is_some_and(|error| error.contains("same method and path")));
+}
+
+#[test]
 fn the_repeated_hour_of_autumn_is_read_in_order() {
     let night = "time,status\n2027-10-31 01:59:00,200\n2027-10-31 02:30:00,200\n2027-10-31 02:59:00,200\n2027-10-31 02:01:00,429\n";
     assert_eq!(attempts(night, &["--zone", "Europe/Berlin"])[3].sent.to_string(), "2027-10-31T01:01:00.000000Z");

@@ -42,7 +42,7 @@ fn a_lowered_limit_is_a_regression_with_a_page_json_and_markdown() {
 #[test]
 fn a_run_passes_against_itself_and_a_partial_one_cannot_pass() {
     let home = Home::new();
-    let mut summary: Value = serde_json::from_str(include_str!("../data/format-1/summary.json")).unwrap();
+    let mut summary: Value = serde_json::from_str(include_str!("../data/format-1/run/summary.json")).unwrap();
     home.write("base.json", summary.to_string());
     home.run("compare base.json base.json --tolerance 0%").exits(0).says("NO REGRESSION");
     summary["complete"] = json!(false);

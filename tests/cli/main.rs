@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod faults;
 mod layers;
+mod manual;
 mod mock;
 mod plan;
 mod probe;

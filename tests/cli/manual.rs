@@ -21,7 +21,8 @@ fn pages() -> Vec<(PathBuf, String)> {
 fn files_in(page: &str) -> Vec<(String, String)> {
     let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
     let named = blocks.filter_map(|(fence, text)| {
-        let in_comment = text.lines().next()?.strip_prefix("# ").filter(|name| fence == "toml" && name.ends_with(".toml"));
+        let in_comment =
+            text.lines().next()?.strip_prefix("# ").filter(|name| fence == "toml" && name.ends_with(".toml"));
         Some((in_comment.or(fence.split(' ').nth(1))?.to_owned(), text.to_owned()))
     });
     named.collect()
@@ -61,8 +62,12 @@ fn every_documented_scenario_runs_and_fits_the_schema() {
 #[test]
 fn the_schemas_take_the_built_in_files_and_refuse_wrong_ones() {
     let scenarios = validator("scenario");
-    Builtin::ALL.iter().for_each(|builtin| scenarios.validate(&as_json(builtin.text)).unwrap_or_else(|error| panic!("{}: {error}", builtin.name)));
-    for wrong in ["[jobs.load]\nconcurency = 2", "[api.limits.second]\nalgorithm = \"guess\"", "[expect]\np42 = \"<1s\""] {
+    Builtin::ALL.iter().for_each(|builtin| {
+        scenarios.validate(&as_json(builtin.text)).unwrap_or_else(|error| panic!("{}: {error}", builtin.name))
+    });
+    for wrong in
+        ["[jobs.load]\nconcurency = 2", "[api.limits.second]\nalgorithm = \"guess\"", "[expect]\np42 = \"<1s\""]
+    {
         assert!(!scenarios.is_valid(&as_json(wrong)), "{wrong}");
     }
     assert!(!validator("summary").is_valid(&serde_json::json!({ "format": 1 })));
@@ -72,7 +77,11 @@ fn the_schemas_take_the_built_in_files_and_refuse_wrong_ones() {
 fn every_link_in_the_manual_leads_somewhere() {
     for (path, page) in pages() {
         let links = page.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
-        let in_package = links.filter(|link| !link.is_empty() && !link.starts_with("http") && (!link.starts_with("reports/") || project("reports").exists()));
+        let in_package = links.filter(|link| {
+            !link.is_empty()
+                && !link.starts_with("http")
+                && (!link.starts_with("reports/") || project("reports").exists())
+        });
         in_package.for_each(|link| assert!(path.with_file_name(link).exists(), "{link} in {}", path.display()));
     }
 }
@@ -81,7 +90,8 @@ fn every_link_in_the_manual_leads_somewhere() {
 #[test]
 fn runs_saved_in_format_1_open_whole() {
     let (home, summaries) = (Home::new(), validator("summary"));
-    let folders: Vec<_> = std::fs::read_dir(project("tests/data/format-1")).unwrap().map(|folder| folder.unwrap().path()).collect();
+    let folders: Vec<_> =
+        std::fs::read_dir(project("tests/data/format-1")).unwrap().map(|folder| folder.unwrap().path()).collect();
     assert!(folders.len() >= 6);
     for folder in folders {
         let saved: Value = serde_json::from_slice(&std::fs::read(folder.join("summary.json")).unwrap()).unwrap();
@@ -98,7 +108,10 @@ fn assert_holds_all_of(opened: &Value, saved: &Value, path: &str) {
             let kept = fields.iter().filter(|(name, _)| !matches!(name.as_str(), "format" | "histogram"));
             kept.for_each(|(name, field)| assert_holds_all_of(&opened[name], field, &format!("{path}/{name}")));
         }
-        Value::Array(items) => items.iter().enumerate().for_each(|(at, item)| assert_holds_all_of(&opened[at], item, &format!("{path}/{at}"))),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(at, item)| assert_holds_all_of(&opened[at], item, &format!("{path}/{at}"))),
         Value::Number(number) if number.is_f64() => {
             let (opened, saved) = (opened.as_f64().unwrap(), number.as_f64().unwrap());
             assert!((opened - saved).abs() <= saved.abs() * 1e-12, "{path}: {opened} for {saved}");
@@ -112,7 +125,10 @@ fn every_command_has_examples_and_completions() {
     let home = Home::new();
     let help = home.run("--help").exits(0).stdout;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let commands: Vec<_> = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|name| !matches!(*name, "" | "help")).collect();
+    let commands: Vec<_> = listed
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .filter(|name| !matches!(*name, "" | "help"))
+        .collect();
     assert!(commands.len() >= 12, "{commands:?}");
     let script = home.run("completions bash").exits(0).stdout;
     for command in commands {
@@ -129,5 +145,8 @@ fn colour_follows_the_terminal_and_no_color() {
         command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE").envs(variables.to_vec());
         command.output().unwrap().stdout.contains(&0x1b)
     };
-    assert_eq!([&[][..], &[("CLICOLOR_FORCE", "1")], &[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]].map(has_colour), [false, true, false]);
+    assert_eq!(
+        [&[][..], &[("CLICOLOR_FORCE", "1")], &[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]].map(has_colour),
+        [false, true, false]
+    );
 }

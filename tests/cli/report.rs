@@ -39,7 +39,7 @@ fn a_saved_run_is_drawn_again_to_the_byte() {
 #[test]
 fn results_of_format_1_still_open_and_can_be_had_as_png() {
     let home = Home::new();
-    home.write("old/summary.json", include_str!("../data/format-1/summary.json"));
+    home.write("old/summary.json", include_str!("../data/format-1/run/summary.json"));
     let drawn = home.run("report old --json --png --out new").exits(0).json();
     assert_eq!(drawn["attempts"], serde_json::from_str::<Value>(&home.read("old/summary.json")).unwrap()["attempts"]);
     assert!(std::fs::read(home.path("new/traffic.png")).unwrap().starts_with(b"\x89PNG"));
@@ -92,7 +92,7 @@ fn histogram(payload: u32, digits: u32) -> Value {
 #[test]
 fn a_damaged_or_newer_summary_is_refused_with_its_cause() {
     let home = Home::new();
-    let sound = include_str!("../data/format-1/summary.json");
+    let sound = include_str!("../data/format-1/run/summary.json");
     for (field, value, cause) in [
         ("/format", json!(2), "upgrade it"),
         ("/calls/offered", json!(u64::MAX), "impossibly large"),
