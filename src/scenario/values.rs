@@ -9,7 +9,7 @@ use toml::Value;
 
 /// One of a fixed set of names, in any letter case, with `_` or a space for `-`.
 #[derive(Clone, Copy, Debug, Default, JsonSchema)]
-#[schemars(transparent)]
+#[schemars(inline)]
 pub struct Choice<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Choice<T> {
@@ -39,7 +39,11 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for OneOrMore<T> {
 
 impl<T: JsonSchema> JsonSchema for OneOrMore<T> {
     fn schema_name() -> Cow<'static, str> {
-        format!("OneOrMore{}", T::schema_name()).into()
+        "OneOrMore".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {

@@ -51,6 +51,7 @@ fn traffic(length: Span, calls: u32, names: Names) -> Summary {
         recorder.offered(job, operation, 1);
         recorder.attempt(&mut attempt);
         recorder.call_ended(&CallEnd {
+            has_waited: true,
             job,
             key,
             operation,
