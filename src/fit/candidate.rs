@@ -81,8 +81,9 @@ impl Guess {
             Algorithm::TokenBucket => 0.0,
             // With room for one request the algorithms are alike, and a bucket is the usual way to say so.
             _ if self.capacity == 1 => 0.6,
-            Algorithm::FixedWindow => 0.0,
-            Algorithm::SlidingLog => 0.04,
+            // Where both fit, the sliding log leads: a plan that fits it fits the fixed window too.
+            Algorithm::SlidingLog => 0.0,
+            Algorithm::FixedWindow => 0.04,
             Algorithm::SlidingCounter => 0.2,
         };
         let extras = [

@@ -127,7 +127,8 @@ impl<Breach> Ledger<Breach> {
     pub fn grounds(&self, labels: &Labels<'_>, untested: &str, describe: impl Fn(&Breach) -> String) -> Grounds {
         let (verdict, evidence) = if self.broken > 0 {
             let lines = self.breaches.iter().map(|(subject, breach)| labels.line(*subject, describe(breach)));
-            (Verdict::Fail, lines.collect())
+            // Attempts of one call within a tenth of a second read the same.
+            (Verdict::Fail, Vec::from_iter(lines.collect::<indexmap::IndexSet<_>>()))
         } else if let Some((subject, why)) = self.suspicion {
             (Verdict::Inconclusive, vec![labels.line(subject, why)])
         } else if self.held > 0 {

@@ -97,10 +97,19 @@ fn ease(trials: &mut Trials<'_>, base: &Variant, changes: &mut [Change], change:
         changes[place] = change.at(figure);
         base.with(&changes)
     };
-    let least = boundary(trials, fullest, present, variant)?;
-    let round = round_up(least).min(fullest);
+    let first = boundary(trials, fullest, present, variant)?;
+    let mut least = first;
+    for _ in 0..MOST_ROUNDS {
+        let round = round_up(least).min(fullest);
+        if trials.screen(variant(round))? {
+            changes[place] = change.at(round);
+            return Ok(());
+        }
+        // A figure that fits below one that fails has done so by luck.
+        least = boundary(trials, fullest, round, variant)?;
+    }
     // More is not always better: a job that is let go faster can crowd out another.
-    changes[place] = change.at(if trials.screen(variant(round))? { round } else { least });
+    changes[place] = change.at(first);
     Ok(())
 }
 

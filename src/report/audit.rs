@@ -44,7 +44,7 @@ fn headline(usual: &Headline, summary: &Summary, audit: &AuditSummary) -> Headli
     let sentence = format!("{all}, {whose} by the limit \"{}\" ({}).", clipped(name, NAME), limit.quota);
     let held = blame.used_by.first().filter(|_| summary.jobs.len() > 1).map(|(job, &held)| {
         if blame.contested == 0 && blame.used_by.len() > 1 {
-            return "No two jobs shared a budget: each filled its own.".to_owned();
+            return "Under that limit, each job filled a budget of its own.".to_owned();
         }
         let hurt = blame.hurt.iter().find(|(other, _)| *other != job).map(|(other, &refusals)| {
             format!(", and {} took {} as a bystander", clipped(other, NAME), counted(refusals, "refusal"))

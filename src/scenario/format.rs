@@ -34,6 +34,7 @@ pub struct ScenarioFile {
     pub api: ApiTable,
     pub keys: IndexMap<String, KeyTable>,
     pub jobs: IndexMap<String, JobTable>,
+    #[schemars(extend("propertyNames" = { "enum": Measure::ALL }))]
     pub expect: ExpectTable,
     pub check: CheckOptions,
 }
@@ -275,6 +276,7 @@ pub struct JobTable {
     /// `"none"`, `"budget"` or a rate.
     pub pace: Option<Scalar>,
     pub client: Choice<ClientKind>,
+    #[schemars(extend("propertyNames" = { "enum": Measure::ALL }))]
     pub expect: ExpectTable,
 }
 

@@ -9,7 +9,7 @@ use toml::Value;
 
 /// One of a fixed set of names, in any letter case, with `_` or a space for `-`.
 #[derive(Clone, Copy, Debug, Default, JsonSchema)]
-#[schemars(inline)]
+#[schemars(inline, description = "")]
 pub struct Choice<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Choice<T> {
