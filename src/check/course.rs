@@ -31,13 +31,16 @@ pub struct Course<'a> {
     /// How like its call a retry of this client is.
     likeness: Option<Likeness>,
     runs: Vec<Run>,
+    /// Drills whose call never came, to be run once more. `None` once they have been.
+    missed: Option<Vec<Drill>>,
 }
 
 impl<'a> Course<'a> {
     /// `keys` names the keys that attempts refer to.
     pub fn new(policy: &'a Policy, options: &'a CheckOptions, keys: Vec<String>, is_parallel: bool) -> Self {
         let names = Names { jobs: Vec::new(), keys };
-        Self { policy, options, is_parallel, names, habits: Rc::default(), likeness: None, runs: Vec::new() }
+        let (habits, missed) = (Rc::default(), Some(Vec::new()));
+        Self { policy, options, is_parallel, names, habits, likeness: None, runs: Vec::new(), missed }
     }
 
     pub fn bench(&self) -> Bench<'_> {
@@ -45,14 +48,15 @@ impl<'a> Course<'a> {
     }
 
     /// The runs to make next, which do not depend on each other. None means that the check is over.
-    pub fn next_round(&self) -> Vec<Cue> {
+    pub fn next_round(&mut self) -> Vec<Cue> {
         let drills = match &self.runs[..] {
             [] => vec![Drill::Undisturbed],
             [first] if first.exchanges.is_empty() => Vec::new(),
             [first] if first.has_exited() => vec![Drill::Again(ENOUGH_REQUESTS)],
             [first] => vec![Drill::Again(ENOUGH_REQUESTS.min(first.exchanges.len()))],
             [_, _] => schedule::first(&self.bench(), self.options, self.is_parallel),
-            _ => schedule::further(&self.bench(), self.options, self.is_parallel),
+            _ => (self.missed.take_if(|missed| !missed.is_empty()))
+                .unwrap_or_else(|| schedule::further(&self.bench(), self.options, self.is_parallel)),
         };
         let cue = |(index, &drill): (usize, &Drill)| {
             let before = self.runs.iter().map(|run| &run.drill).chain(&drills[..index]);
@@ -82,6 +86,10 @@ impl<'a> Course<'a> {
         if let [first] = &mut self.runs[..] {
             self.habits = Rc::new(Habits::learn(first, &run));
             retries::link(first, &self.habits, &mut None);
+        } else if let Some(missed) = self.missed.as_mut().filter(|_| run.has_missed_its_call()) {
+            // Nothing disturbed this run either, and it shows the fields that vary slowly, as the time of day does.
+            self.habits = Rc::new(Habits::learn(&self.runs[0], &run));
+            missed.push(run.drill);
         }
         retries::link(&mut run, &self.habits, &mut self.likeness);
         self.runs.push_mut(run)

@@ -24,9 +24,6 @@ use crate::policy::Dialect;
 use crate::report::words::clipped;
 use crate::time::{Span, Time};
 
-/// Only this much of a body is taken apart into fields.
-const MOST_READ_BYTES: usize = 1 << 20;
-
 pub struct Desk {
     pub setting: Rc<Setting>,
     pub drill: Drill,
@@ -99,7 +96,7 @@ impl Desk {
             is_on_spare_key: caller.key == SPARE,
             has_credentials: has_key || head.headers.contains_key(&scenario.policy.wire.auth.header),
         };
-        let request = Request::read(head, &body[..body.len().min(MOST_READ_BYTES)], standing, now, &scenario.check);
+        let request = Request::read(head, body, standing, now, &scenario.check);
         let order = self.script.borrow_mut().arrived(&request, now);
         let attempt = Attempt {
             operation: route.operation,

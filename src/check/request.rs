@@ -1,8 +1,11 @@
 //! A request taken apart into fields, so that a retry can be told from the next page. Only hashes are kept.
 
 use std::hash::{BuildHasher, Hash};
+use std::io::Read;
 
+use flate2::read::GzDecoder;
 use foldhash::quality::FixedState;
+use http::header::CONTENT_ENCODING;
 use http::request::Parts;
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -13,6 +16,8 @@ use crate::policy::Kind;
 use crate::scenario::CheckOptions;
 use crate::time::{Span, Time};
 
+/// Only this much of a body is taken apart into fields.
+const MOST_READ_BYTES: usize = 1 << 20;
 /// Fields past this many are merged into the last.
 const MOST_FIELDS: usize = 64;
 /// A value this close to the time of the request is taken for a reading of the clock.
@@ -67,7 +72,7 @@ impl Request {
             }
         }
         fields.add_form("query", head.uri.query().unwrap_or_default().as_bytes());
-        fields.add_body(body);
+        fields.add_body(unzipped(head, body).as_deref().unwrap_or(&body[..body.len().min(MOST_READ_BYTES)]));
         let mut fields: Vec<Field> = fields.by_name.into_values().collect();
         fields.sort_by_key(|field| field.name);
 
@@ -93,6 +98,14 @@ impl Request {
     pub fn is_write(&self) -> bool {
         self.standing.kind.map_or(self.has_idempotency_key(), |kind| kind != Kind::Read)
     }
+}
+
+/// A gzip header holds the time, and the rest hides every field.
+fn unzipped(head: &Parts, body: &[u8]) -> Option<Vec<u8>> {
+    head.headers.get(CONTENT_ENCODING).filter(|coding| coding.as_bytes().eq_ignore_ascii_case(b"gzip"))?;
+    let mut text = Vec::new();
+    GzDecoder::new(body).take(MOST_READ_BYTES as u64).read_to_end(&mut text).ok()?;
+    Some(text)
 }
 
 fn is_id(segment: &str) -> bool {

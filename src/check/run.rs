@@ -50,6 +50,10 @@ impl Run {
         matches!(self.ending, Ending::Exited(_))
     }
 
+    pub fn has_missed_its_call(&self) -> bool {
+        !self.drill.is_undisturbed() && !self.exchanges.is_empty() && self.first_forced().is_none()
+    }
+
     /// The first answer that the drill forced.
     pub fn first_forced(&self) -> Option<&Attempt> {
         self.attempts().find(|attempt| attempt.drilled)

@@ -50,15 +50,15 @@ pub fn further(bench: &Bench<'_>, options: &CheckOptions, is_parallel: bool) -> 
     let mut drills = Vec::new();
 
     let repeats = runs_of(Drill::Repeats.name());
-    let has_timed_waits = bench.runs.iter().any(|run| run.drill == Drill::Repeats && first_wait(run).is_some());
+    let timed = bench.runs.iter().filter(|run| run.drill == Drill::Repeats && first_wait(run).is_some()).count();
     let is_open = |(rule, least): (Rule, usize)| {
         rulings.get(&rule).is_some_and(|ruling| match ruling.finding.verdict {
-            Verdict::Fail => repeats < least,
+            Verdict::Fail => timed < least,
             Verdict::Inconclusive => rule == Rule::Jitter || ruling.finding.tested > 0,
             Verdict::Pass | Verdict::NotExercised => false,
         })
     };
-    if has_timed_waits && repeats < MOST_REPEATS && RUNS_TO_FAIL.into_iter().any(is_open) {
+    if timed > 0 && repeats < MOST_REPEATS && RUNS_TO_FAIL.into_iter().any(is_open) {
         drills.extend(vec![Drill::Repeats; if is_parallel { BATCH } else { 1 }]);
     }
 

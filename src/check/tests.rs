@@ -313,3 +313,30 @@ fn a_known_failure_is_accepted_until_it_is_mended() {
 fn a_failure_is_reported_with_its_timeline_its_rule_and_its_fix() {
     insta::assert_snapshot!(crate::report::markdown(&check_with("", |world| world.usual_work(DEAF))));
 }
+
+#[test]
+fn a_field_that_varies_slowly_is_learnt_from_the_drill_that_misses_its_call() {
+    let client = |wait| {
+        move |world: &mut World<'_>| {
+            let shift = (world.now - Time::EPOCH).nanos() / Span::from_secs(2).nanos();
+            for page in 1..4 {
+                world.retrying(wait, |world, _| world.send("/list", &format!("shift=s{shift}&page={page}"), None));
+            }
+        }
+    };
+    assert_eq!(check(client(CORRECT)), BTreeMap::new());
+    assert_eq!(check(client(DEAF)).get(&Rule::RetryAfter), Some(&Fail));
+}
+
+#[test]
+fn a_gzipped_body_has_the_fields_of_its_text() {
+    let fields = |coding: &str, body: &[u8]| {
+        let head = http::Request::post("/list").header("content-encoding", coding).body(()).unwrap().into_parts().0;
+        Request::read(&head, body, Standing::default(), Time::EPOCH, &Default::default()).fields
+    };
+    let (text, mut zipped) = (br#"{"page":1,"size":200}"#, Vec::new());
+    let mut reader = flate2::GzBuilder::new().mtime(7).read(&text[..], flate2::Compression::fast());
+    std::io::copy(&mut reader, &mut zipped).unwrap();
+    assert_eq!(fields("gzip", &zipped), fields("identity", text));
+    assert_eq!(fields("gzip", &zipped).len(), 2);
+}

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::number::Unit;
 use super::{Edge, Options};
@@ -194,7 +194,9 @@ pub struct Columns<'a> {
     key_header: String,
     /// The headers of an answer that say what it means.
     pub headers: Vec<http::HeaderName>,
-    known: HashMap<String, Option<Column>>,
+    known: IndexMap<String, Option<Column>, foldhash::fast::RandomState>,
+    /// The place in `known` after that of the last name. Most lines name the same fields in the same order.
+    expected: usize,
 }
 
 impl<'a> Columns<'a> {
@@ -209,13 +211,16 @@ impl<'a> Columns<'a> {
             writer,
             key_header: words(wire.auth.header.as_str()).concat(),
             headers: telling.map(|(name, _)| name).chain(resets).collect(),
-            known: HashMap::default(),
+            known: IndexMap::default(),
+            expected: 0,
         }
     }
 
     pub fn named(&mut self, name: &str) -> Option<Column> {
-        if let Some(&known) = self.known.get(name) {
-            return known;
+        let is_expected = self.known.get_index(self.expected).is_some_and(|(expected, _)| expected == name);
+        if let Some(place) = if is_expected { Some(self.expected) } else { self.known.get_index_of(name) } {
+            self.expected = place + 1;
+            return self.known[place];
         }
         let column = self.recognise(name);
         if self.known.len() < Self::MOST_REMEMBERED && name.len() < 200 {

@@ -2,12 +2,16 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::LazyLock;
 
+use jiter::{Jiter, JiterError, Peek};
+use regex::Regex;
 use serde::Deserialize;
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::Stop;
+use super::columns::Field;
 use super::intake::Intake;
 use super::source::{Lines, Text};
 
@@ -85,53 +89,60 @@ impl<'de, T: Deserialize<'de>, F: FnMut(T) -> Result<(), Stop>> Visitor<'de> for
 fn take_object(object: &str, number: u64, path: &mut String, intake: &mut Intake<'_>) -> Result<(), Stop> {
     intake.record.clear();
     path.clear();
-    let mut input = serde_json::Deserializer::from_str(object);
-    if input.deserialize_map(Flatten { path, depth: 0, intake }).and_then(|()| input.end()).is_err() {
+    let text = without_half_characters(object);
+    let mut input = Jiter::new(text.as_bytes());
+    if flatten(&mut input, &text, path, 0, intake).and_then(|()| input.finish()).is_err() {
         intake.unreadable(number, 1, "it is not a JSON object", || object.to_owned());
         return Ok(());
     }
     intake.take(number, || object.to_owned())
 }
 
+/// JavaScript and Python log half a surrogate pair where they cut a string short, and the reader refuses those.
+fn without_half_characters(json: &str) -> Cow<'_, str> {
+    static SURROGATES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w").expect("the pattern is valid")
+    });
+    match memchr::memchr(b'\\', json.as_bytes()) {
+        Some(_) => SURROGATES.replace_all(json, "$1"),
+        None => Cow::Borrowed(json),
+    }
+}
+
 /// A string that is copied only if it has escapes.
 #[derive(Deserialize)]
 struct Unescaped<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// Sorts an object's values into the record, under dotted names such as `http.status_code`.
-struct Flatten<'a, 'b> {
-    path: &'a mut String,
+/// Sorts an object's values into the record, under dotted names such as `http.status_code`. `input` reads `text`.
+///
+/// serde keeps a number's digits only by reading each value twice, which doubles the cost of a line.
+fn flatten(
+    input: &mut Jiter<'_>,
+    text: &str,
+    path: &mut String,
     depth: usize,
-    intake: &'a mut Intake<'b>,
-}
-
-impl<'de> Visitor<'de> for Flatten<'_, '_> {
-    type Value = ();
-
-    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let Self { path, depth, intake } = self;
-        let parent = path.len();
-        while let Some((Unescaped(key), value)) = entries.next_entry::<_, &RawValue>()? {
-            let value = value.get();
-            path.truncate(parent);
-            path.push_str(&key);
-            match intake.columns.named(path) {
-                Some(column) if !value.starts_with('{') || column.field == super::columns::Field::Body => {
-                    intake.record.set(column, &text_of(value));
-                }
-                _ if value.starts_with('{') && depth < DEEPEST => {
-                    path.push('.');
-                    let inner = Flatten { path, depth: depth + 1, intake };
-                    serde_json::Deserializer::from_str(value).deserialize_map(inner).map_err(de::Error::custom)?;
-                }
-                _ => {}
+    intake: &mut Intake<'_>,
+) -> Result<(), JiterError> {
+    let parent = path.len();
+    let mut next = input.next_object()?;
+    while let Some(key) = next {
+        path.truncate(parent);
+        path.push_str(key);
+        let (column, value) = (intake.columns.named(path), input.peek()?);
+        let column = column.filter(|column| value != Peek::Object || column.field == Field::Body);
+        if column.is_none() && value == Peek::Object && depth < DEEPEST {
+            path.push('.');
+            flatten(input, text, path, depth + 1, intake)?;
+        } else {
+            let start = input.current_index();
+            input.known_skip(value)?;
+            if let Some(column) = column {
+                intake.record.set(column, &text_of(&text[start..input.current_index()]));
             }
         }
-        Ok(())
+        next = input.next_key()?;
     }
+    Ok(())
 }
 
 /// Go programs write each header as a list, whose first value counts.

@@ -182,6 +182,20 @@ fn json_may_be_an_array_or_spread_over_lines() {
 }
 
 #[test]
+fn odd_values_in_fields_of_no_interest_cost_no_line() {
+    for value in [
+        r#""\ud83d\ude00 \\ud83d \ud83d""#,
+        "1e999",
+        "123456789012345678901234567890",
+        r#"[[{"status":500}],null]"#,
+        "{}",
+    ] {
+        let text = JSON_LINES.replace('{', &format!(r#"{{"note":{value},"#));
+        assert_eq!(attempts(text, &[]), attempts(JSON_LINES, &[]), "{value}");
+    }
+}
+
+#[test]
 fn times_are_read_in_any_spelling() {
     for time in [
         "2027-01-13 15:30:00+05:30",

@@ -160,7 +160,7 @@ impl<'a> Planner<'a> {
         self.trials.begin("Sweeping", u64::MAX);
         let (unit, positions) = sweep.positions();
         let points = sweep.values.iter().zip(positions).zip(variants).map(|((value, x), variant)| {
-            Ok(SweepPoint { value: value.clone(), x, outlook: self.trials.forecast(variant)?.into_worse() })
+            Ok(SweepPoint { value: value.clone(), x, outlook: self.trials.forecast(variant)?.at_worst() })
         });
         let mut points: Vec<_> = points.collect::<Result<_, _>>()?;
         points.sort_by(|a, b| a.x.total_cmp(&b.x));

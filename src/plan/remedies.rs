@@ -162,7 +162,7 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
 
     fn rule_out(&mut self, changes: &[Change], words: Option<&str>) -> Result<(), Halted> {
         let seeds = self.trials.seeds.min(CURVE_SEEDS);
-        let outlook = self.trials.forecast_with(self.base.with(changes), |_| seeds)?.into_worse();
+        let outlook = self.trials.forecast_with(self.base.with(changes), |_| seeds)?.at_worst();
         let mut remedy = self.remedy(changes, outlook);
         if let Some(words) = words {
             (remedy.changes, remedy.set, remedy.ask) = (vec![words.to_owned()], Vec::new(), IndexMap::new());
@@ -220,7 +220,7 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
         for (label, changes) in [("As written", &[][..])].into_iter().chain(remedied) {
             let points = counts.iter().map(|&count| {
                 let variant = self.base.with(&[changes, &[Change::Limit(id, count)]].concat());
-                let outlook = self.trials.forecast_with(variant, |_| seeds)?.into_worse();
+                let outlook = self.trials.forecast_with(variant, |_| seeds)?.at_worst();
                 Ok(SweepPoint { value: format!("{count}{unit}"), x: count as f64, outlook })
             });
             let (field, points) = (limit_field(&limit.name, &limit.quota), points.collect::<Result<_, _>>()?);

@@ -77,7 +77,7 @@ pub fn least(
                 ease(trials, base, &mut changes, change)?;
             }
         }
-        let outlook = trials.forecast(base.with(&changes))?.into_worse();
+        let outlook = trials.forecast(base.with(&changes))?.at_worst();
         if outlook.fits() {
             changes.sort_unstable();
             return Ok(Some(Found { changes, outlook }));

@@ -74,8 +74,8 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    pub fn into_worse(mut self) -> Outlook {
-        self.outlooks.swap_remove(0)
+    pub fn at_worst(&self) -> Outlook {
+        Outlook::at_worst(&self.outlooks)
     }
 }
 

@@ -74,6 +74,33 @@ impl Outlook {
     pub const fn fits(&self) -> bool {
         self.fitting == self.seeds
     }
+
+    /// The first outlook, with each loss, the refusals and each broken bound at its worst in any of them.
+    /// The algorithm that is slowest need not be the one that does most harm.
+    pub fn at_worst(outlooks: &[Self]) -> Self {
+        let mut worst = outlooks.first().cloned().unwrap_or_default();
+        let higher = |own: Range, other: Range| if other.most > own.most { other } else { own };
+        for other in outlooks.iter().skip(1) {
+            worst.throttled_percent = higher(worst.throttled_percent, other.throttled_percent);
+            for (own, other) in worst.jobs.values_mut().zip(other.jobs.values()) {
+                own.lost_percent = higher(own.lost_percent, other.lost_percent);
+            }
+            for bound in &other.broken {
+                let is_same = |own: &&mut ExpectationResult| {
+                    (&own.job, own.measure, own.comparison, own.bound)
+                        == (&bound.job, bound.measure, bound.comparison, bound.bound)
+                };
+                match worst.broken.iter_mut().find(is_same) {
+                    Some(own) if own.measured.zip(bound.measured).is_some_and(|(a, b)| own.comparison.holds(a, b)) => {
+                        own.measured = bound.measured;
+                    }
+                    Some(_) => {}
+                    None => worst.broken.push(bound.clone()),
+                }
+            }
+        }
+        worst
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -136,3 +136,12 @@ fn what_would_take_too_long_is_refused() {
         Unplannable::TooLong
     );
 }
+
+#[test]
+fn harm_is_told_under_the_algorithm_that_does_most_of_it() {
+    let outlooks = outlooks(nightly(), &[], 2);
+    let lost = |outlook: &Outlook| (outlook.jobs["webhook"].lost_percent.most, outlook.broken[0].measured);
+    let ([fixed, sliding], worst) = (&outlooks[..], Outlook::at_worst(&outlooks)) else { panic!("{outlooks:?}") };
+    assert!(finish(fixed) > finish(sliding) && lost(sliding).0 > 3.0 && lost(fixed).0 < 0.5, "{outlooks:?}");
+    assert_eq!((finish(&worst), lost(&worst)), (finish(fixed), lost(sliding)));
+}

@@ -15,7 +15,7 @@ use wording::{NAME, capitalised, fares, finish, how_often, seconds, troubles, wi
 const REQUEST: &str = "support-request.md";
 
 pub fn lead(document: &mut Document, summary: &Summary, plan: &PlanSummary) {
-    let Some(worse) = plan.outlooks.first() else { return };
+    let worse = &Outlook::at_worst(&plan.outlooks);
     document.figures.splice(..0, figures(plan, worse));
     let sections =
         [jobs(summary, plan, worse), limits(plan), remedies(plan), sweep::what_if(plan), sweep::curves(plan)];
