@@ -1,3 +1,7 @@
+// hyper allocates a dozen times for each request.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     quotabench::cli::main()
 }

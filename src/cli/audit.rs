@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use super::exit::{Exit, Failure};
 use super::output::Output;
-use crate::audit::{self, Audit, Basis, Stretch, Traffic};
+use crate::audit::{self, Audit, Audited, Basis, Stretch, Traffic};
 use crate::load::KeySecrets;
 use crate::logs::{self, Causes, DeclaredKey, Legend, Log, LogError};
 use crate::policy::Signature;
@@ -19,7 +19,8 @@ use crate::summary::Command;
 use crate::time::Span;
 
 /// The most intervals in the latency log, each of which costs as much as thousands of rows.
-const LATENCY_INTERVALS: u64 = 30;
+const LATENCY_INTERVALS: u64 = 12;
+const BATCH_ROWS: usize = 2048;
 
 /// Explain the refusals in a traffic log, or fit the limits behind them
 ///
@@ -122,22 +123,29 @@ fn replay(log: &mut Log, basis: &Basis, folder: &Path) -> anyhow::Result<(Finish
     let mut causes = Causes::create(folder, Legend { policy, names, routes: &log.routes, files: &log.files })?;
     let mut audit = Audit::new(policy, names, log.vantage, log.files.clone());
     let (mut traffic, mut written) = (Traffic::default(), Ok(()));
-    let mut drain = |audit: &mut Audit<'_>, is_over| {
-        while let Some(audited) = audit.pop(is_over) {
-            recording.observed(&mut audited.as_judged());
+    // Each stage takes a batch of rows at a time, so that its budgets and series stay in the processor's cache.
+    let mut record = |batch: &mut Vec<Audited>| {
+        batch.iter().for_each(|audited| recording.observed(&mut audited.as_judged()));
+        for audited in batch.iter() {
             traffic.observe(&audited.row);
             end = end.max(audited.row.attempt.answered);
             if written.is_ok() {
-                written = causes.write(&audited);
+                written = causes.write(audited);
             }
         }
+        batch.clear();
     };
+    let mut batch = Vec::new();
     log.rows.scan(|row| {
         audit.push(row);
-        drain(&mut audit, false);
+        batch.extend(std::iter::from_fn(|| audit.pop(false)));
+        if batch.len() >= BATCH_ROWS {
+            record(&mut batch);
+        }
         ControlFlow::Continue(())
     })?;
-    drain(&mut audit, true);
+    batch.extend(std::iter::from_fn(|| audit.pop(true)));
+    record(&mut batch);
     let mut finished = recording.finish(Command::Audit, end);
     finished.summary.audit = Some(audit.finish(basis.is_sure, || basis.other_fit()));
     finished.lost = finished.lost.or(written.and_then(|()| causes.finish()).err());

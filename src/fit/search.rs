@@ -167,9 +167,15 @@ impl<'a> Search<'a> {
 
     /// The candidates that come near the best, best first.
     pub fn ranked(&self) -> Vec<Scored> {
+        let finished = || self.tried.iter().filter_map(|(candidate, misfit)| Some((candidate, misfit.ok()?)));
+        // In a coarse log a further limit can always trim the near misses, so it must also remove an outright error.
+        let to_beat: [u32; Candidate::MOST_LIMITS + 1] = std::array::from_fn(|size| {
+            let simpler = finished().filter(|(candidate, _)| candidate.limits.len() < size);
+            simpler.map(|(_, misfit)| misfit.errors()).min().unwrap_or(u32::MAX)
+        });
         let scores = || {
-            let finished = self.tried.iter().filter_map(|(candidate, misfit)| Some((candidate, misfit.ok()?)));
-            finished.map(|(candidate, misfit)| (candidate, misfit, score(candidate, &misfit)))
+            let earned = finished().filter(|(candidate, misfit)| misfit.errors() < to_beat[candidate.limits.len()]);
+            earned.map(|(candidate, misfit)| (candidate, misfit, score(candidate, &misfit)))
         };
         let best = scores().map(|(_, _, score)| score).fold(f64::INFINITY, f64::min);
         let mut ranked: Vec<Scored> = (scores().filter(|&(_, _, score)| score <= best * 1.1 + HOPELESS))

@@ -58,13 +58,29 @@ fn a_budget_that_keys_share_is_found() {
     assert_eq!(best(&trial.traffic(300, 2), Vantage::CLIENT), "20/2s (fixed window, shared by all keys)");
 }
 
-#[test]
-fn a_log_in_whole_seconds_gives_a_long_limit() {
-    let mut attempts = trial_of(limit(Form::FIXED, "50/min")).traffic(500, 1);
+fn fit_in_whole_seconds(mut attempts: Vec<Attempt>) -> Fitted {
     for attempt in &mut attempts {
         (attempt.sent, attempt.answered) = (attempt.sent.floor(Span::SECOND), attempt.sent.floor(Span::SECOND));
     }
-    assert_eq!(best(&attempts, Vantage { precision: Span::SECOND, ..Vantage::SERVER }), "50/min (fixed window)");
+    fit(&attempts, Vantage { precision: Span::SECOND, ..Vantage::SERVER })
+}
+
+#[test]
+fn a_log_in_whole_seconds_gives_a_long_limit() {
+    let fitted = fit_in_whole_seconds(trial_of(limit(Form::FIXED, "50/min")).traffic(500, 1));
+    assert_eq!(fitted.summary.best.unwrap().to_string(), "50/min (fixed window)");
+}
+
+#[test]
+fn the_blur_of_whole_seconds_is_not_taken_for_a_second_limit() {
+    let mut trial = trial_of(limit(Form::BUCKET, "7/s").with_capacity(13));
+    let stream = |(rate, from, to): (u64, u64, u64)| (from * rate..to * rate).map(move |call| 370 + call * 1000 / rate);
+    let mut millis: Vec<u64> = [(2, 0, 20), (25, 3, 7), (13, 12, 18)].into_iter().flat_map(stream).collect();
+    millis.sort_unstable();
+    let start = trial.start.floor(Span::SECOND) + Span::SECOND;
+    let attempts = millis.into_iter().map(|millis| trial.send(start + Span::from_millis(millis), 0)).collect();
+    let limits = fit_in_whole_seconds(attempts).summary.best.unwrap().limits;
+    assert_eq!(Vec::from_iter(limits.iter().map(|limit| limit.rate.per_second().round())), [7.0]);
 }
 
 #[test]

@@ -16,6 +16,11 @@ pub fn hash(value: impl Hash) -> u64 {
     FixedState::default().hash_one(value)
 }
 
+/// A request target's path and query.
+pub fn split_query(target: &str) -> (&str, &str) {
+    memchr::memchr(b'?', target.as_bytes()).map_or((target, ""), |mark| (&target[..mark], &target[mark + 1..]))
+}
+
 /// Whether a field of this name is usually made afresh for each attempt, as a timestamp or a signature is.
 pub fn is_volatile_name(name: &[u8]) -> bool {
     const ENDINGS: [&[u8]; 8] =
@@ -40,7 +45,7 @@ pub struct Look {
 impl Look {
     /// `target` is the path with its query. `body` is `None` if the source does not record it.
     pub fn of(method: &str, target: &str, body: Option<&[u8]>) -> Self {
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let (path, query) = split_query(target);
         let route = hash((method, path));
         let mut whole = FixedState::with_seed(route).build_hasher();
         write_steady_fields(&mut whole, query.as_bytes());

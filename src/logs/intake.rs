@@ -10,7 +10,7 @@ use super::timing::Timing;
 use super::{Collected, Options, Stop, Trouble};
 use crate::attempt::{Attempt, CallRef, Idempotency};
 use crate::audit::{Link, Row};
-use crate::judge::{Look, hash_idempotency_key};
+use crate::judge::{Look, hash_idempotency_key, split_query};
 use crate::policy::Policy;
 use crate::summary::{LogFile, UnreadableLine};
 
@@ -139,7 +139,7 @@ impl<'a> Intake<'a> {
 
         let (line_method, host, target) = split_request(record.get(Field::Path).unwrap_or_default());
         let method = record.get(Field::Method).or(line_method).unwrap_or_default();
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let (path, query) = split_query(target);
         let own_query =
             record.get(Field::Query).filter(|_| query.is_empty()).map(|query| query.trim_start_matches('?'));
 

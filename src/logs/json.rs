@@ -23,7 +23,7 @@ pub fn read_lines(text: Text<'_>, intake: &mut Intake<'_>) -> Result<(), Stop> {
     while let Some((number, line)) = lines.read()? {
         if !line.is_empty() {
             // syslog and `kubectl logs --timestamps` put words of their own in front.
-            let object = line.find('{').map_or(line, |start| &line[start..]);
+            let object = line.bytes().position(|byte| byte == b'{').map_or(line, |start| &line[start..]);
             take_object(object.trim_end_matches(','), number, &mut path, intake)?;
         }
     }

@@ -65,6 +65,7 @@ impl Decimal {
 
     fn shifted(self, places: i32) -> u64 {
         match self.exponent + places {
+            0 => self.digits,
             up @ 0.. => self.digits.saturating_mul(10u64.saturating_pow(up.unsigned_abs())),
             down => 10u64.checked_pow(down.unsigned_abs()).map_or(0, |scale| self.digits / scale),
         }
@@ -100,7 +101,7 @@ impl Lengths {
 
     /// A unit in the text itself, as in `12 ms` or `0.02s`, wins over `unit`. Also says whether there was one.
     pub fn read(&mut self, text: &str, unit: Unit) -> Option<(Span, bool)> {
-        if !text.contains(',')
+        if text.bytes().all(|byte| byte != b',')
             && let Some(plain) = Decimal::parse(text)
         {
             self.comma_is_decimal.get_or_insert(false);

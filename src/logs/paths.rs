@@ -48,7 +48,7 @@ pub fn split_request(text: &str) -> (Option<&str>, &str, &str) {
 /// The API key in a query, if it has one.
 pub fn key_in_query(query: &str) -> Option<&str> {
     const NAMES: [&str; 6] = ["api_key", "apikey", "api-key", "api_token", "access_token", "subscription-key"];
-    let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+    let pairs = Some(query).filter(|query| !query.is_empty())?.split('&').filter_map(|pair| pair.split_once('='));
     let mut keys = pairs.filter(|(name, _)| NAMES.iter().any(|one| one.eq_ignore_ascii_case(name)));
     keys.next().map(|(_, value)| value).filter(|value| !value.is_empty())
 }

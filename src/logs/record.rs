@@ -31,7 +31,7 @@ impl Record {
         let value = if is_trimmed { value } else { value.trim_matches(|c: char| c.is_whitespace() || c == '\0') };
         let value = if is_blank(value) { "" } else { value };
         // nginx's `request_time` is a latency, but other programs give that name to a date.
-        if column.field == Field::Latency && column.rank > 0 && value.contains(':') {
+        if column.field == Field::Latency && column.rank > 0 && value.bytes().any(|byte| byte == b':') {
             column = Column { rank: u16::MAX, ..Column::of(Field::Time) };
         }
         let Ok(end) = u32::try_from(self.text.len() + value.len()) else { return };

@@ -120,7 +120,8 @@ impl Reader {
     fn peek(&mut self, file: &mut SpooledTempFile, share: u64) -> io::Result<Option<&Packed>> {
         if self.next == self.rows.len() {
             let count = share.min(self.unread.end - self.unread.start);
-            self.rows = vec![[[0; 8]; WORDS]; count as usize];
+            self.rows.resize(count as usize, [[0; 8]; WORDS]);
+            self.rows.shrink_to_fit();
             file.seek(SeekFrom::Start(self.unread.start * size_of::<Packed>() as u64))?;
             file.read_exact(self.rows.as_flattened_mut().as_flattened_mut())?;
             self.next = 0;

@@ -74,7 +74,12 @@ pub async fn read_body(mut body: Incoming, keep: usize) -> io::Result<Option<Byt
         }
         Ok(None)
     };
-    tokio::time::timeout(PATIENCE, read).await?
+    // The body has nearly always come with its head, and then no timer is made.
+    tokio::select! {
+        biased;
+        body = read => body,
+        () = async { tokio::time::sleep(PATIENCE).await } => Err(io::ErrorKind::TimedOut.into()),
+    }
 }
 
 /// An answer of the server's own, not the API's.
