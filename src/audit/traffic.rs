@@ -92,7 +92,7 @@ impl Traffic {
             let fleet = key
                 .rsplit_once('-')
                 .and_then(|(fleet, place)| Some((keys.get(fleet)?.get("count")?, place.parse().ok()?)));
-            if !fleet.is_some_and(|(count, place): (&Value, i64)| count.as_integer() > Some(place)) {
+            if fleet.is_none_or(|(count, place): (&Value, i64)| count.as_integer() <= Some(place)) {
                 let count = own.is_none().then(|| ("count".to_owned(), Value::from(self.pooled_keys.len() as i64)));
                 keys.entry(key.as_ref()).or_insert_with(|| Table::from_iter(count).into());
             }

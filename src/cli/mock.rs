@@ -9,7 +9,7 @@ use super::upstream::UpstreamArgs;
 use super::watch::{Watch, show_progress};
 use crate::clock;
 use crate::live::Live;
-use crate::mock::Server;
+use crate::mock::Listening;
 
 /// Serve a scenario's API until interrupted, then judge the clients that called it
 #[derive(clap::Args, Debug)]
@@ -50,11 +50,15 @@ async fn serve(args: Args) -> Result<Exit, Failure> {
     let upstream = args.upstream.connect(&scenario).await?.map(|(upstream, _)| upstream);
     let mut signals = Signals::listen()?;
     args.watch.serve_metrics(&live).await?;
-    let server = Server::recorded(&scenario, args.listen, Some(folder.path()), live.gauge(), upstream)?;
-    note(format!("Serving {} at {} for any key. Press Ctrl-C for the report.", scenario.policy.title, server.url()));
-    tokio::select! {
-        _ = signals.next() => {}
-        _ = show_progress(&live) => {}
-    }
-    args.output.deliver(server.close(), &folder)
+    // On this thread: each system call of a process with several costs more.
+    let mock = Listening::recorded(&scenario, args.listen, Some(folder.path()), live.gauge(), upstream)?;
+    let title = &scenario.policy.title;
+    note(format!("Serving {title} at http://{} for any key. Press Ctrl-C for the report.", mock.address));
+    let stop = async {
+        tokio::select! {
+            _ = signals.next() => {}
+            _ = show_progress(&live) => {}
+        }
+    };
+    args.output.deliver(mock.serve(stop).await, &folder)
 }

@@ -1,6 +1,7 @@
 //! The rate-limit headers that the mock writes, in each dialect.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -32,7 +33,7 @@ pub fn write_headers(
     match (dialect, refused) {
         (Dialect::None, _) | (_, None) => {}
         (Dialect::Shopify, Some(refused)) => put(headers, RETRY_AFTER, &format!("{}.0", refused.wait.ceil_secs())),
-        (_, Some(refused)) => drop(headers.insert(RETRY_AFTER, refused.wait.ceil_secs().into())),
+        (_, Some(refused)) => drop(headers.insert(RETRY_AFTER, number(refused.wait.ceil_secs()))),
     }
     if matches!(dialect, Dialect::None | Dialect::RetryAfter) {
         return;
@@ -56,15 +57,12 @@ pub fn write_headers(
     let (used, reset) = (main.capacity - main.remaining, main.next_in.ceil_secs());
     match dialect {
         Dialect::None | Dialect::RetryAfter => {}
-        Dialect::Ratelimit => {
-            headers.extend(PLAIN.into_iter().zip([main.capacity, main.remaining, reset].map(HeaderValue::from)))
-        }
+        Dialect::Ratelimit => headers.extend(PLAIN.into_iter().zip([main.capacity, main.remaining, reset].map(number))),
         Dialect::XRatelimit => {
             // GitHub's headers are about its primary limit, whichever one refused.
             let main = all().next().filter(|first| first.limit != main.limit).unwrap_or(main);
             let (used, epoch) = (main.capacity - main.remaining, (now + main.next_in - Time::EPOCH).ceil_secs());
-            headers
-                .extend(PREFIXED.into_iter().zip([main.capacity, main.remaining, used, epoch].map(HeaderValue::from)));
+            headers.extend(PREFIXED.into_iter().zip([main.capacity, main.remaining, used, epoch].map(number)));
         }
         Dialect::Shopify => put(headers, name("x-shopify-shop-api-call-limit"), &format!("{used}/{}", main.capacity)),
         Dialect::Draft7 => {
@@ -77,6 +75,13 @@ pub fn write_headers(
         }
         Dialect::Openai => all().for_each(|one| openai(headers, policy, one)),
     }
+}
+
+/// Most are small, and those need no allocation.
+fn number(value: u64) -> HeaderValue {
+    static SMALL: LazyLock<Vec<HeaderValue>> =
+        LazyLock::new(|| (0..=1000).map(|value: u64| HeaderValue::from_static(value.to_string().leak())).collect());
+    SMALL.get(value as usize).cloned().unwrap_or_else(|| value.into())
 }
 
 /// A value that a header cannot hold, from an odd name of a limit, is left out.
