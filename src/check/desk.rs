@@ -17,12 +17,12 @@ use super::keys::{MAIN, SPARE};
 use super::request::{Request, Standing};
 use super::run::{Exchange, Run};
 use crate::attempt::{Attempt, Caller, Fault, Outcome, Wait};
-use crate::clock;
 use crate::mock::connections::{self, MOST_BODY_BYTES, Served};
 use crate::mock::{Api, Forced, Handled, Incoming};
 use crate::policy::Dialect;
 use crate::report::words::clipped;
 use crate::time::{Span, Time};
+use crate::{clock, headers};
 
 pub struct Desk {
     pub setting: Rc<Setting>,
@@ -141,7 +141,7 @@ impl Desk {
             }
             _ => return,
         };
-        response.headers_mut().extend(text.parse().map(|value| (RETRY_AFTER, value)));
+        headers::replace(response.headers_mut(), RETRY_AFTER, &text);
         attempt.wait = announced;
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a real client against the mock, provokes refusals and judges what it does.
 //!
-//! [`course`] decides what to run and [`verdicts`] what it comes to, with no clock or process; [`play`] makes one run.
+//! `course` decides what to run and `verdicts` what it comes to, with no clock or process; `play` makes one run.
 
 mod account;
 mod authority;

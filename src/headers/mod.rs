@@ -6,4 +6,4 @@ mod write;
 
 pub use hints::{Hint, hints};
 pub use wait::{announced_wait, retry_after};
-pub use write::write_headers;
+pub use write::{replace, write_headers};

@@ -84,6 +84,12 @@ fn number(value: u64) -> HeaderValue {
     SMALL.get(value as usize).cloned().unwrap_or_else(|| value.into())
 }
 
+/// Sets a header in place of any with its name, where `HeaderMap::extend` would add a second.
+pub fn replace(headers: &mut HeaderMap, name: HeaderName, value: &str) {
+    headers.remove(&name);
+    put(headers, name, value);
+}
+
 /// A value that a header cannot hold, from an odd name of a limit, is left out.
 fn put(headers: &mut HeaderMap, name: HeaderName, value: &str) {
     if let Ok(value) = HeaderValue::from_str(value)

@@ -1,6 +1,6 @@
 //! Reads traffic logs as people have them into rows, in the order that they were sent.
 //!
-//! Each format's reader sorts a line into a [`record::Record`], and one [`intake::Intake`] makes sense of all of them.
+//! Each format's reader sorts a line into a `Record`, and one `Intake` makes sense of all of them.
 //! No key, query or body outlives its row, and no message quotes a line.
 
 mod access;

@@ -12,7 +12,7 @@ use super::callers::{Callers, MOST_STRANGERS};
 use super::replays::{MOST_REPLAYS, Replays};
 use super::replies::{Occasion, Replies, Reply};
 use crate::attempt::{Attempt, Caller, Idempotency, Wait};
-use crate::headers::write_headers;
+use crate::headers::{replace, write_headers};
 use crate::judge::hash_idempotency_key;
 use crate::limiter::{Refused, Request};
 use crate::load::IDEMPOTENCY_KEY;
@@ -243,7 +243,8 @@ pub fn origin(head: &Parts) -> String {
 
 fn turn_to_page(response: &mut Response<Bytes>, pages: &Pages, Incoming { head, body, .. }: Incoming<'_>) {
     let page = pages.page(&(origin(head) + head.uri.path()), head.uri.query().unwrap_or_default(), body);
-    let link = page.next_url.and_then(|url| format!("<{url}>; rel=\"next\"").parse().ok());
-    response.headers_mut().extend(link.map(|link| (LINK, link)));
+    if let Some(url) = page.next_url {
+        replace(response.headers_mut(), LINK, &format!("<{url}>; rel=\"next\""));
+    }
     *response.body_mut() = page.body.into();
 }

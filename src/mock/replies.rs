@@ -84,7 +84,7 @@ impl Reply {
             headers.insert(name, value.clone());
         }
         for (name, template) in &self.filled_headers {
-            headers.extend(occasion.fill(template).parse().map(|value| (name.clone(), value)));
+            crate::headers::replace(&mut headers, name.clone(), &occasion.fill(template));
         }
         let mut response =
             Response::new(self.body.as_ref().map_or_else(|template| occasion.fill(template).into(), Bytes::clone));

@@ -138,7 +138,9 @@ impl Upstream {
         *request.uri_mut() =
             path.and_then(|path| target.path_to(path).parse().ok()).ok_or("the request has no path")?;
         (*request.method_mut(), *request.headers_mut()) = (head.method.clone(), end_to_end(head.headers.clone()));
-        request.headers_mut().extend(target.basic_credentials().map(|value| (header::AUTHORIZATION, value)));
+        if let Some(credentials) = target.basic_credentials() {
+            request.headers_mut().insert(header::AUTHORIZATION, credentials);
+        }
         let answer = self.transport.exchange(request).await.map_err(|fault| fault.explanation())?;
         Ok(Answer { headers: end_to_end(answer.headers), ..answer })
     }

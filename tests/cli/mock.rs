@@ -122,6 +122,16 @@ fn a_concurrency_limit_refuses_the_excess_and_a_pacer_keeps_to_it() {
 }
 
 #[test]
+fn a_canned_header_takes_the_place_of_the_dialects() {
+    let home = Home::with_scenario(
+        "[api]\nlimits.one.rate = '1/h'\nanswers.refusal.headers = { Retry-After = '{{retry_after}}.0' }",
+    );
+    let (_mock, url) = home.mock("scenario.toml");
+    let [_, refusal] = [(); 2].map(|()| send(&url, "GET /op", "key", ""));
+    assert!(refusal.header("retry-after").unwrap().ends_with(".0"), "{refusal:?}");
+}
+
+#[test]
 fn faults_follow_the_seed() {
     let home = Home::with_scenario(
         "[api]\nfaults = { errors = \"20%\", drops = \"10%\" }\noperations.op.kind = \"read\"\n[jobs.load]\nwork = [{ op = \"op\", calls = 200 }]",

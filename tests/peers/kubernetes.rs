@@ -33,7 +33,9 @@ impl<'a> Cluster<'a> {
     fn start(home: &'a Home) -> Self {
         let [store, peer, api] = [(); 3].map(|()| free_port());
         home.write("tokens.csv", "admin-token,admin,1,system:masters\n");
-        home.write("accounts.key", rcgen::KeyPair::generate().unwrap().serialize_pem());
+        let accounts = rcgen::KeyPair::generate().unwrap();
+        home.write("accounts.key", accounts.serialize_pem());
+        home.write("accounts.pub", accounts.public_key_pem());
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
             "clusters": [{ "name": "test", "cluster": { "server": format!("https://127.0.0.1:{api}"), "certificate-authority": "certs/apiserver.crt" } }],
@@ -50,7 +52,7 @@ impl<'a> Cluster<'a> {
         let server = format!(
             "kube-apiserver --etcd-servers {store_url} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {api} \
              --endpoint-reconciler-type none --cert-dir certs --token-auth-file tokens.csv --disable-admission-plugins ServiceAccount \
-             --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
+             --service-account-key-file accounts.pub --service-account-signing-key-file accounts.key \
              --service-account-issuer https://issuer.example.test --service-cluster-ip-range 192.0.2.0/24"
         );
         let mut cluster = Self { home, _daemons: vec![start(etcd, Some(store)), start(server, Some(api))] };
