@@ -68,7 +68,7 @@ impl Dispatch {
             lag: Some(self.sent - self.due),
             job: self.call.job,
             operation: Some(self.call.operation),
-            call: Some(CallRef { id: self.call.id, attempt: self.call.attempts, certain: true }),
+            call: Some(CallRef { id: self.call.id + 1, attempt: self.call.attempts, certain: true }),
             ..Attempt::new(self.sent, self.caller, outcome)
         }
     }

@@ -26,7 +26,7 @@ pub use trials::{Forecast, Halted, Progress, Watch};
 
 use crate::limiter::Meter;
 use crate::policy::{Anchor, Dialect, Policy, Quota};
-use crate::summary::{PlanSummary, Summary, Sweep, SweepPoint};
+use crate::summary::{Need, PlanSummary, Summary, Sweep, SweepPoint};
 use crate::time::{Span, Time};
 use crate::workload::{Pace, Workload};
 use paper::Size;
@@ -129,12 +129,24 @@ impl<'a> Planner<'a> {
                 plan.needs.first().filter(|(_, need)| need.headroom_percent < 0.0).map(|(name, _)| name.clone());
         }
         summary.assumptions = self.assumptions(plan);
+        if plan.fits {
+            summary.warnings.extend(self.cannot_last());
+        }
         if searched == Err(Halted::OutOfEffort) {
             let advice = "The workload is large, so the search for remedies and room to grow was cut short. `--search full` goes on to the end.";
             summary.warnings.push(advice.to_owned());
             return Ok(());
         }
         searched
+    }
+
+    fn cannot_last(&self) -> Option<String> {
+        let (name, Need { need, allowance, unit, .. }) =
+            paper::lasting_needs(self.base).into_iter().find(|(_, need)| need.need.round() > need.allowance as f64)?;
+        Some(format!(
+            "It fits only because the streams stop. Kept up, they would need {need:.0}{unit} of the limit \"{name}\", \
+             which allows {allowance}{unit}; plan a longer `duration` to see that."
+        ))
     }
 
     fn search(&mut self, forecast: &Forecast, plan: &mut PlanSummary) -> Result<(), Halted> {

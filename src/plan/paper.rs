@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::floor;
+use super::{Variant, floor};
 use crate::attempt::KeyId;
 use crate::limiter::{BudgetKey, Claims, Request};
 use crate::policy::{CalendarUnit, Limit, OperationId, Policy, Quota};
@@ -173,4 +173,11 @@ pub fn needs(policy: &Policy, workload: &Workload) -> IndexMap<String, Need> {
     let mut needs: IndexMap<_, _> = policy.limits.iter().filter_map(named).collect();
     needs.sort_by(|_, a, _, b| a.headroom_percent.total_cmp(&b.headroom_percent));
     needs
+}
+
+/// What the steady streams alone would need if they never stopped. A short run hides that behind a long window.
+pub fn lasting_needs(Variant { policy, workload }: &Variant) -> IndexMap<String, Need> {
+    let mut lasting = Workload { duration: Some(LONGEST), ..workload.clone() };
+    lasting.jobs.retain(|job| matches!(&job.traffic, Traffic::Stream(Stream { profile: Profile::Steady(_), .. })));
+    needs(policy, &lasting)
 }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::candidates;
 use super::change::{Change, Variant, limit_field};
-use super::paper::{batches, count_of, unit_of};
+use super::paper::{batches, count_of, lasting_needs, unit_of};
 use super::request::support_request;
 use super::search::{Found, boundary, least, round_steps};
 use super::trials::{Forecast, Halted, Trials};
@@ -193,9 +193,14 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
         let changes = if self.plan.fits { Some(&[][..]) } else { self.found.first().map(Vec::as_slice) };
         let Some(changes) = changes.filter(|changes| !matches!(changes, [Change::Traffic(_)])) else { return Ok(()) };
         let grown = |percent| self.base.with(&[changes, &[Change::Traffic(percent)]].concat());
-        let is_most_tried = self.trials.fits(grown(MOST_TRAFFIC))?;
-        let percent = if is_most_tried { MOST_TRAFFIC } else { boundary(self.trials, 100, MOST_TRAFFIC, grown)? };
-        self.plan.growth = Some(Growth { percent: percent - 100, is_most_tried });
+        // Room that the streams have only because they stop is no room to grow.
+        let lasting = lasting_needs(&self.base.with(changes)).into_values();
+        let most = lasting.map(|need| (need.allowance as f64 * 100.0 / need.need) as u64).fold(MOST_TRAFFIC, u64::min);
+        if most < 100 {
+            return Ok(());
+        }
+        let percent = if self.trials.fits(grown(most))? { most } else { boundary(self.trials, 100, most, grown)? };
+        self.plan.growth = Some(Growth { percent: percent - 100, is_most_tried: percent == MOST_TRAFFIC });
         Ok(())
     }
 

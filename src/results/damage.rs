@@ -18,6 +18,11 @@ pub fn check(summary: &Summary) -> anyhow::Result<()> {
     ensure!(bins <= Timeline::MOST_BINS, "the timeline has more than {} bins", Timeline::MOST_BINS);
     ensure!(timeline.bin_s.is_power_of_two() || timeline.bin_s == 0, "timeline.bin_s is not a power of two");
 
+    if let Some(fit) = &summary.fit {
+        let (successes, best) = (fit.attempts.checked_sub(fit.refusals), fit.best.as_ref());
+        let (unexplained, contradicted) = best.map_or((0, 0), |best| (best.unexplained, best.contradicted));
+        ensure!(unexplained <= fit.refusals && Some(contradicted) <= successes, "the counts under `fit` do not add up");
+    }
     if let Some(shards) = &summary.shards {
         let is_in_order = shards.present.is_sorted_by(|one, next| one < next);
         let is_in_range = shards.present.last().is_some_and(|&last| last < shards.count);

@@ -110,6 +110,10 @@ fn a_damaged_or_newer_summary_is_refused_with_its_cause() {
         home.write("edited.json", summary.to_string());
         home.run("report edited.json").exits(2).says("edited.json").says(cause);
     }
+    let mut probed: Value = serde_json::from_str(include_str!("../data/format-1/probe/summary.json")).unwrap();
+    probed["fit"]["attempts"] = json!(0);
+    home.write("edited.json", probed.to_string());
+    home.run("report edited.json").exits(2).says("do not add up");
     home.write("edited.json", &sound[..sound.len() / 2]);
     home.run("report edited.json").exits(2).says("edited.json");
     home.run("report nowhere").exits(2).says("nowhere");

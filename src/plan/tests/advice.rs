@@ -148,6 +148,18 @@ fn room_to_grow_is_measured() {
 }
 
 #[test]
+fn a_run_that_is_shorter_than_a_window_claims_nothing_for_a_longer_one() {
+    let planned = |rate| {
+        let job = format!("[jobs.load]\nrate = '{rate}'\nmix.get = 1");
+        summary(&variant(&plain("duration = '10s'", "limits.a.rate = '300/min'", &job), &[]), Options::default())
+    };
+    let (lasting, passing) = (planned("4/s"), planned("8/s"));
+    assert_eq!((lasting.plan.unwrap().growth.unwrap().percent, lasting.warnings.len()), (25, 0));
+    assert!(passing.warnings[0].contains("would need 480/min of the limit \"a\""), "{:?}", passing.warnings);
+    assert_eq!(passing.plan.map(|plan| (plan.fits, plan.growth)), Some((true, None)));
+}
+
+#[test]
 fn an_interrupted_search_keeps_the_forecast() {
     let variant = variant(nightly(), &[]);
     let mut watch =
