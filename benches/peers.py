@@ -181,10 +181,10 @@ class Bench:
         middle = statistics.median(offsets)
         return statistics.median(abs(offset - middle) for offset in offsets) / 1000
 
-    def medians(self, measures: dict[str, Callable[[], float]]) -> dict[str, float]:
+    def in_turn(self, measures: dict[str, Callable[[], float]]) -> dict[str, list[float]]:
         """Takes the measures in turn, round after round, so that noise falls on all alike."""
         rounds = [{name: measure() for name, measure in measures.items()} for _ in range(self.rounds)]
-        return {name: statistics.median(one[name] for one in rounds) for name in measures}
+        return {name: [one[name] for one in rounds] for name in measures}
 
 
 def answer(connection: socket.socket, arrivals: list[int]) -> bool:
@@ -201,9 +201,15 @@ def answer(connection: socket.socket, arrivals: list[int]) -> bool:
     return bool(data)
 
 
-def row(figure: str, unit: str, ours: float, peers: dict[str, float]) -> None:
-    beside = "; ".join(f"{ours / theirs:.2f} x {name} ({theirs:.1f} {unit})" for name, theirs in peers.items())
-    print(f"| {figure} | {ours:.1f} {unit} | {beside} |", flush=True)
+def row(figure: str, unit: str, ours: list[float], peers: dict[str, list[float]]) -> None:
+    """Each list has a value a round. Ratios are taken within a round, since a shared machine's speed drifts."""
+
+    def beside(name: str, theirs: list[float]) -> str:
+        ratio = statistics.median(own / other for own, other in zip(ours, theirs, strict=True))
+        return f"{ratio:.2f} x {name} ({statistics.median(theirs):.1f} {unit})"
+
+    others = "; ".join(beside(name, theirs) for name, theirs in peers.items())
+    print(f"| {figure} | {statistics.median(ours):.1f} {unit} | {others} |", flush=True)
 
 
 def generators(bench: Bench) -> None:
@@ -221,18 +227,23 @@ def generators(bench: Bench) -> None:
             for _ in range(bench.rounds)
         ]
         longer = bench.cost("quotabench", url, 30_000, 50)
-    cpu = {name: statistics.median(one[name].cpu_us for one in rounds) for name in cases}
-    memory = {name: statistics.median(one[name].peak_mib for one in rounds) for name in cases}
+    cpu = {name: [one[name].cpu_us for one in rounds] for name in cases}
+    memory = {name: [one[name].peak_mib for one in rounds] for name in cases}
     ours, fleet = cpu.pop("quotabench"), cpu.pop("fleet")
     row("`run`, CPU per request at 30,000/s", "µs", ours, cpu)
     row("`run` with 10,000 keys, CPU per request", "µs", fleet, {"one key": ours})
     ours, _ = memory.pop("quotabench"), memory.pop("fleet")
     row("`run`, peak memory for 150,000 requests", "MiB", ours, memory)
-    row("`run`, peak memory for ten times as many", "MiB", longer.peak_mib, {"the short run": ours})
+    row(
+        "`run`, peak memory for ten times as many",
+        "MiB",
+        [longer.peak_mib],
+        {"the short run": [statistics.median(ours)]},
+    )
 
 
 def punctuality(bench: Bench) -> None:
-    distances = bench.medians(
+    distances = bench.in_turn(
         {
             "ours": lambda: bench.distance_us("quotabench"),
             "oha": lambda: bench.distance_us("oha"),
@@ -243,7 +254,7 @@ def punctuality(bench: Bench) -> None:
 
 
 def mock(bench: Bench) -> None:
-    costs = bench.medians(
+    costs = bench.in_turn(
         {"ours": lambda: bench.serving_cost("mock"), "nginx `limit_req`": lambda: bench.serving_cost("limited")}
     )
     row("`mock`, CPU per request", "µs", costs.pop("ours"), costs)
