@@ -1,4 +1,4 @@
-// hyper allocates a dozen times for each request.
+// hyper makes many small allocations for each request.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -2,9 +2,10 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::request::{Field, Request, hash};
+use super::request::{Field, Request};
 use super::run::{Exchange, Run};
 use crate::attempt::{Idempotency, Outcome};
+use crate::judge::hash;
 use crate::time::Span;
 
 /// How much of two requests is the same, the most first.

@@ -1,17 +1,15 @@
 //! A request taken apart into fields, so that a retry can be told from the next page. Only hashes are kept.
 
-use std::hash::{BuildHasher, Hash};
 use std::io::Read;
 
 use flate2::read::GzDecoder;
-use foldhash::quality::FixedState;
 use http::header::CONTENT_ENCODING;
 use http::request::Parts;
 use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::attempt::Idempotency;
-use crate::judge::{hash_idempotency_key, is_volatile_name};
+use crate::judge::{hash, hash_idempotency_key, is_volatile_name};
 use crate::policy::Kind;
 use crate::scenario::CheckOptions;
 use crate::time::{Span, Time};
@@ -22,10 +20,6 @@ const MOST_READ_BYTES: usize = 1 << 20;
 const MOST_FIELDS: usize = 64;
 /// A value this close to the time of the request is taken for a reading of the clock.
 const NOW_ISH: Span = Span::from_secs(10);
-
-pub fn hash(value: impl Hash) -> u64 {
-    FixedState::default().hash_one(value)
-}
 
 /// A segment of the path, a parameter of the query or a value in the body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

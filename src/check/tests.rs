@@ -25,7 +25,7 @@ struct World<'a> {
 impl World<'_> {
     fn fresh(&mut self) -> u64 {
         *self.draws += 1;
-        super::request::hash(*self.draws)
+        crate::judge::hash(*self.draws)
     }
 
     fn sleep(&mut self, secs: f64) {

@@ -2,11 +2,11 @@
 //!
 //! A malformed field is ignored, as the drafts ask. A hint holds none of the server's text.
 
-use http::{HeaderMap, header};
+use http::HeaderMap;
 use indexmap::IndexMap;
 use sfv::{Dictionary, Item, List, ListEntry, Parameters, Parser};
 
-use super::retry_after;
+use super::wait::server_time;
 use crate::time::{Span, Time};
 
 /// A reset above this many seconds is an instant, not a delay: it is the year 2001.
@@ -27,9 +27,7 @@ pub struct Hint {
 
 /// The limits that an answer's headers describe.
 pub fn hints(headers: &HeaderMap, received: Time) -> Vec<Hint> {
-    // Instants are measured on the server's own clock.
-    let date = headers.get(header::DATE).and_then(|date| retry_after(date.to_str().ok()?, Time::EPOCH).span());
-    let now = date.map_or(received, |since_epoch| Time::EPOCH + since_epoch);
+    let now = server_time(headers, received);
     let mut families = IndexMap::<Vec<String>, Family>::new();
     for name in headers.keys() {
         let lines: Vec<&str> = headers.get_all(name).iter().filter_map(|value| value.to_str().ok()).collect();

@@ -16,8 +16,7 @@ use crate::time::{Span, Time};
 /// wait that the vendor documents.
 pub fn announced_wait(headers: &HeaderMap, received: Time, wire: &Wire) -> Wait {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
-    // A date is measured on the server's own clock, so that skew cannot shorten the wait.
-    let server_now = || text(header::DATE.as_str()).and_then(|date| http_date(date, received)).unwrap_or(received);
+    let server_now = || server_time(headers, received);
     let stated = text(header::RETRY_AFTER.as_str()).map_or(Wait::Absent, |value| read(value, server_now));
     if stated.span().is_some() {
         return stated;
@@ -28,6 +27,11 @@ pub fn announced_wait(headers: &HeaderMap, received: Time, wire: &Wire) -> Wait 
         .map(|epoch| Time::EPOCH + Span::from_secs(epoch) - server_now())
         .filter(|&wait| Span::ZERO < wait && wait <= Span::DAY);
     reset.map(Wait::Nonstandard).or(wire.default_wait.map(Wait::Implied)).unwrap_or(stated)
+}
+
+/// When an answer was sent, by the server's own clock. Dates are measured from that, so that skew cannot shorten a wait.
+pub(super) fn server_time(headers: &HeaderMap, received: Time) -> Time {
+    headers.get(header::DATE).and_then(|date| http_date(date.to_str().ok()?, received)).unwrap_or(received)
 }
 
 /// One `Retry-After` value. A date is measured from `now`, and a past one is no wait.

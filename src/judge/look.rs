@@ -12,6 +12,7 @@ pub fn hash_idempotency_key(value: &[u8]) -> u64 {
     hash(value)
 }
 
+/// The same in every process, so that results do not vary from run to run.
 pub fn hash(value: impl Hash) -> u64 {
     FixedState::default().hash_one(value)
 }

@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 
 pub use jitter::COARSEST;
 pub use linker::Linker;
-pub use look::{Look, hash_idempotency_key, is_volatile_name, split_query};
+pub use look::{Look, hash, hash_idempotency_key, is_volatile_name, split_query};
 pub use wording::fix;
 
 use crate::attempt::{Attempt, Names, Vantage};

@@ -2,7 +2,6 @@
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, USER_AGENT};
 use http::{HeaderName, HeaderValue, Method};
 use uuid::Uuid;
 
@@ -62,17 +61,15 @@ impl Requests {
 
     fn fill(&self, method: Method, template: &RequestTemplate, values: &CallValues) -> http::Result<Outgoing> {
         let filled = template.fill(values, |name| self.secrets.variable(name));
-        let needs_length = filled.body.as_ref().is_none_or(String::is_empty) && !method.is_safe();
-        let mut request = Outgoing::new(filled.body.map(Bytes::from).unwrap_or_default());
+        let body = filled.body.map(Bytes::from).unwrap_or_default();
+        let usual = self.target.usual_headers(&method, &body);
+        let mut request = Outgoing::new(body);
         *request.uri_mut() = self.target.path_to(&filled.path_and_query).try_into()?;
         *request.method_mut() = method;
         let headers = request.headers_mut();
         // Room for the key and an `Idempotency-Key`, so that a copy need not grow.
         headers.reserve(filled.headers.len() + 5);
-        headers.insert(HOST, self.target.authority().try_into()?);
-        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("quotabench/", env!("CARGO_PKG_VERSION"))));
-        headers.extend(self.target.basic_credentials().map(|credentials| (AUTHORIZATION, credentials)));
-        headers.extend(needs_length.then(|| (CONTENT_LENGTH, HeaderValue::from(0))));
+        headers.extend(usual);
         for (name, value) in filled.headers {
             headers.insert(name, value.try_into()?);
         }

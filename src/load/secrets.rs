@@ -70,10 +70,8 @@ impl Secrets {
             }
             let secret = if is_real { secrets.of(key)? } else { None };
             let token = secret.as_ref().map_or(key.name.as_str(), ExposeSecret::expose_secret);
-            let mut value = HeaderValue::from_str(&[&scenario.policy.wire.auth.prefix, token].concat())
-                .with_context(|| format!("key {:?}: its secret holds a line break or the like", key.name))?;
-            value.set_sensitive(true);
-            Ok(Some(value))
+            let why = || format!("key {:?}: its secret holds a line break or the like", key.name);
+            scenario.policy.wire.auth.value(token).map(Some).with_context(why)
         };
         let keys = workload.keys.iter().map(header).collect::<anyhow::Result<_>>()?;
         let mut variables = HashMap::default();

@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::HeaderValue;
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, USER_AGENT};
+use http::{HeaderName, HeaderValue, Method};
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
@@ -59,6 +60,22 @@ impl Target {
             whole.push_str(query);
         }
         whole
+    }
+
+    /// The headers that a request has unless it gives its own.
+    pub fn usual_headers(
+        &self,
+        method: &Method,
+        body: &[u8],
+    ) -> impl Iterator<Item = (HeaderName, HeaderValue)> + use<> {
+        let headers = [
+            (HOST, self.authority().parse().ok()),
+            (USER_AGENT, Some(HeaderValue::from_static(concat!("quotabench/", env!("CARGO_PKG_VERSION"))))),
+            (AUTHORIZATION, self.basic_credentials()),
+            // Some servers answer 411 to a POST that does not say how long its empty body is.
+            (CONTENT_LENGTH, (body.is_empty() && !method.is_safe()).then(|| 0.into())),
+        ];
+        headers.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }
 
     /// `Authorization` for a URL with a user name.

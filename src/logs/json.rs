@@ -115,7 +115,7 @@ struct Unescaped<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Sorts an object's values into the record, under dotted names such as `http.status_code`. `input` reads `text`.
 ///
-/// serde keeps a number's digits only by reading each value twice, which doubles the cost of a line.
+/// serde keeps a number's digits only by reading each value twice, so this uses jiter.
 fn flatten(
     input: &mut Jiter<'_>,
     text: &str,

@@ -1,14 +1,12 @@
 //! Turns keys, addresses and senders into numbers and labels. Only digests of secrets are kept.
 
-use std::hash::{BuildHasher, Hash};
-
 use foldhash::HashMap;
-use foldhash::quality::FixedState;
 use indexmap::IndexMap;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::Trouble;
 use crate::attempt::{Caller, JobId, KeyId, Names};
+use crate::judge::hash;
 use crate::report::words::{clipped, printable};
 use crate::time::Time;
 
@@ -60,10 +58,6 @@ pub struct Labels {
     sender_by_digest: HashMap<u64, usize>,
 }
 
-pub fn digest(value: impl Hash) -> u64 {
-    FixedState::default().hash_one(value)
-}
-
 /// The secret in an `Authorization` value.
 pub fn without_scheme(value: &str) -> &str {
     let is_scheme =
@@ -77,7 +71,7 @@ impl Labels {
         let spellings = |key: &DeclaredKey| {
             let texts =
                 [Some(key.name.as_str()), key.secret.as_ref().map(|secret| without_scheme(secret.expose_secret()))];
-            texts.into_iter().flatten().map(|text| (digest(text), key.caller.key)).collect::<Vec<_>>()
+            texts.into_iter().flatten().map(|text| (hash(text), key.caller.key)).collect::<Vec<_>>()
         };
         let known =
             |key: &DeclaredKey| Key { label: Some(key.name.clone()), caller: key.caller, first_seen: Time::NEVER };
@@ -92,7 +86,7 @@ impl Labels {
     pub fn caller(&mut self, credential: Credential<'_>, address: Option<&str>, seen: Time) -> Result<Caller, Trouble> {
         let (Credential::Secret(text) | Credential::Name(text) | Credential::Absent { host: text }) = credential;
         let next = KeyId(self.keys.len() as u32);
-        let id = *self.key_by_digest.entry(digest(text)).or_insert(next);
+        let id = *self.key_by_digest.entry(hash(text)).or_insert(next);
         if id == next {
             if self.keys.len() >= MOST_KEYS {
                 let fix = "if that column holds no API key, name the right one with --column key=NAME";
@@ -108,7 +102,7 @@ impl Labels {
         }
         let key = &mut self.keys[id.index()];
         key.first_seen = key.first_seen.min(seen);
-        Ok(Caller { address: address.map_or(key.caller.address, |address| digest(address) as u32), ..key.caller })
+        Ok(Caller { address: address.map_or(key.caller.address, |address| hash(address) as u32), ..key.caller })
     }
 
     /// A number for who sent a row, to be settled by [`Labels::finish`]. A name that holds the key gives way to it.
@@ -120,7 +114,7 @@ impl Labels {
         let holds_secret =
             |name: &str| secret.is_some_and(|secret| name == secret || (secret.len() >= 6 && name.contains(secret)));
         let name = name.filter(|name| !holds_secret(name));
-        let known_as = name.map_or_else(|| digest(key), digest);
+        let known_as = name.map_or_else(|| hash(key), hash);
         let place = self.sender_by_digest.get(&known_as).copied().unwrap_or_else(|| {
             let has_room = self.sender_by_digest.len() < MOST_SENDERS;
             let own = name.map_or(Sender::Key(key), |name| Sender::Named(tidy(name)));

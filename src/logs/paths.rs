@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use indexmap::IndexSet;
 
-use super::labels::digest;
 use crate::audit::Route;
+use crate::judge::hash;
 use crate::policy::{OperationId, Policy, Routes};
 use crate::report::words::{clipped, printable};
 
@@ -69,7 +69,7 @@ impl Paths {
 
     /// The operation, or else the number of its [`Route`]. `path` has no query.
     pub fn find(&mut self, method: &str, path: &str, secret: Option<&str>) -> (Option<OperationId>, u16) {
-        let known_as = digest((method, path));
+        let known_as = hash((method, path));
         if let Some(&found) = self.remembered.get(&known_as) {
             return found;
         }

@@ -70,8 +70,8 @@ impl Listening {
     }
 
     /// For `run`: it records nothing, and names the limit behind each refusal in [`LIMIT_HEADER`].
-    fn embedded(scenario: &Scenario, address: SocketAddr) -> anyhow::Result<Self> {
-        Self::new(scenario, listen(address)?, None, None)
+    fn embedded(scenario: &Scenario) -> anyhow::Result<Self> {
+        Self::new(scenario, listen(ANY_PORT)?, None, None)
     }
 
     fn new(

@@ -26,7 +26,7 @@ impl Server {
     }
 
     pub(crate) fn embedded(scenario: &Scenario) -> anyhow::Result<Self> {
-        Self::spawn(scenario, |scenario| Listening::embedded(scenario, ANY_PORT))
+        Self::spawn(scenario, Listening::embedded)
     }
 
     fn spawn(scenario: &Scenario, make: fn(&Scenario) -> anyhow::Result<Listening>) -> anyhow::Result<Self> {

@@ -98,15 +98,16 @@ fn ease(trials: &mut Trials<'_>, base: &Variant, changes: &mut [Change], change:
         base.with(&changes)
     };
     let first = boundary(trials, fullest, present, variant)?;
-    let mut least = first;
+    let mut failed = None;
     for _ in 0..MOST_ROUNDS {
+        // A figure that fits below one that fails has done so by luck.
+        let least = failed.map_or(Ok(first), |failed| boundary(trials, fullest, failed, variant))?;
         let round = round_up(least).min(fullest);
         if trials.screen(variant(round))? {
             changes[place] = change.at(round);
             return Ok(());
         }
-        // A figure that fits below one that fails has done so by luck.
-        least = boundary(trials, fullest, round, variant)?;
+        failed = Some(round);
     }
     // More is not always better: a job that is let go faster can crowd out another.
     changes[place] = change.at(first);

@@ -16,6 +16,15 @@ pub struct Auth {
     pub prefix: String,
 }
 
+impl Auth {
+    /// The header's value for a key, marked as sensitive. `None` if a header cannot hold it.
+    pub fn value(&self, token: &str) -> Option<http::HeaderValue> {
+        let mut value = http::HeaderValue::from_str(&[&self.prefix, token].concat()).ok()?;
+        value.set_sensitive(true);
+        Some(value)
+    }
+}
+
 /// The family of rate-limit headers that the mock writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

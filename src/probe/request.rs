@@ -2,7 +2,7 @@
 
 use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use crate::load::{Outgoing, Target};
@@ -21,18 +21,9 @@ pub fn request(
         all.insert(&auth.header, key_value(variable, auth)?);
     }
     let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok();
-    let defaults = [
-        (HOST, target.authority().parse().ok()),
-        (AUTHORIZATION, target.basic_credentials()),
-        (USER_AGENT, Some(HeaderValue::from_static(concat!("quotabench/", env!("CARGO_PKG_VERSION"))))),
-        // Some servers answer 411 to a POST that does not say how long its empty body is.
-        (CONTENT_LENGTH, (body.is_empty() && !method.is_safe()).then(|| 0.into())),
-        (CONTENT_TYPE, is_json.then(|| HeaderValue::from_static("application/json"))),
-    ];
-    for (name, value) in defaults {
-        if let Some(value) = value {
-            all.entry(name).or_insert(value);
-        }
+    let json_type = is_json.then(|| (CONTENT_TYPE, HeaderValue::from_static("application/json")));
+    for (name, value) in target.usual_headers(&method, &body).chain(json_type) {
+        all.entry(name).or_insert(value);
     }
     let request = http::Request::builder().method(method).uri(target.path_to("")).body(Bytes::from(body));
     let mut request = request.map_err(|_| anyhow!("the URL's path or query holds a character that cannot be sent"))?;
@@ -52,8 +43,5 @@ fn key_value(variable: &str, auth: &Auth) -> anyhow::Result<HeaderValue> {
     let secret = std::env::var(variable).unwrap_or_default();
     // A name that is not set may be the secret itself, put there by mistake.
     ensure!(!secret.trim().is_empty(), "--key-env must name an environment variable that is set to the key");
-    let mut value = HeaderValue::from_str(&[&auth.prefix, secret.trim()].concat())
-        .map_err(|_| anyhow!("{variable} holds a line break or the like"))?;
-    value.set_sensitive(true);
-    Ok(value)
+    auth.value(secret.trim()).with_context(|| format!("{variable} holds a line break or the like"))
 }
