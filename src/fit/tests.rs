@@ -73,13 +73,16 @@ fn a_log_in_whole_seconds_gives_a_long_limit() {
 
 #[test]
 fn the_blur_of_whole_seconds_is_not_taken_for_a_second_limit() {
-    let mut trial = trial_of(limit(Form::BUCKET, "7/s").with_capacity(13));
-    let stream = |(rate, from, to): (u64, u64, u64)| (from * rate..to * rate).map(move |call| 370 + call * 1000 / rate);
-    let mut millis: Vec<u64> = [(2, 0, 20), (25, 3, 7), (13, 12, 18)].into_iter().flat_map(stream).collect();
-    millis.sort_unstable();
-    let start = trial.start.floor(Span::SECOND) + Span::SECOND;
-    let attempts = millis.into_iter().map(|millis| trial.send(start + Span::from_millis(millis), 0)).collect();
-    let limits = fit_in_whole_seconds(attempts).summary.best.unwrap().limits;
+    // nginx's default log under `rate=7r/s burst=12 nodelay`: a word is a second, and an `x` a refusal.
+    let log = "o oo oo ooooo ooooooooooooxoxxoxxxoxxxoxx xoxxxoxxoxxxxoxxoxxxoxxoxxx \
+        xoxxxoxxoxxxxoxxoxxxoxxoxxx xoxxxoxxoxxxxoxxoxxxoxxox oo oo oo oo oooo ooooooooooooooo \
+        oooooxxoxoxooxx oxoxoxxoxoxooxx oxoxoxxoxoxoxox oxoxoxxoxoxooxx oxoxoxxoxoxoxo oo o";
+    let attempts = (0..).zip(log.split(' ')).flat_map(|(second, marks)| {
+        let sent = crate::time::Time::EPOCH + Span::DAY * 20_000 + Span::from_secs(second);
+        let outcome = |mark| if mark == 'x' { Outcome::Refused } else { Outcome::Success };
+        marks.chars().map(move |mark| Attempt::new(sent, Caller::default(), outcome(mark)))
+    });
+    let limits = fit_in_whole_seconds(attempts.collect()).summary.best.unwrap().limits;
     assert_eq!(Vec::from_iter(limits.iter().map(|limit| limit.rate.per_second().round())), [7.0]);
 }
 
