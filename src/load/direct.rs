@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -41,12 +41,11 @@ impl Direct {
         self.connection.is_none()
     }
 
-    /// `work` must wait on this connection alone. It is polled whenever that has been, so it needs no waking.
     async fn driving<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|context| {
             self.drive(context);
-            work.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            work.as_mut().poll(context)
         })
         .await
     }

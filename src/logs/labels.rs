@@ -62,8 +62,8 @@ pub struct Labels {
 pub fn without_scheme(value: &str) -> &str {
     let is_scheme =
         |word: &str| ["bearer", "basic", "token", "apikey"].iter().any(|one| one.eq_ignore_ascii_case(word));
-    let parts = value.bytes().position(|byte| byte.is_ascii_whitespace()).map(|space| value.split_at(space));
-    parts.filter(|(word, _)| is_scheme(word)).map_or(value, |(_, rest)| rest.trim_ascii_start())
+    let parts = value.split_once(char::is_whitespace);
+    parts.filter(|(word, _)| is_scheme(word)).map_or(value, |(_, rest)| rest.trim_start())
 }
 
 impl Labels {

@@ -182,6 +182,11 @@ fn json_may_be_an_array_or_spread_over_lines() {
 }
 
 #[test]
+fn any_space_parts_a_key_from_its_scheme() {
+    assert_eq!(attempts(JSON_LINES.replacen("Bearer ", "Bearer\u{a0}", 1), &[]), attempts(JSON_LINES, &[]));
+}
+
+#[test]
 fn odd_values_in_fields_of_no_interest_cost_no_line() {
     for value in [
         r#""\ud83d\ude00 \\ud83d \ud83d""#,
