@@ -81,9 +81,8 @@ fn curl_and_requests_reach_a_hard_coded_host_through_the_proxy() {
 }
 
 #[test]
-fn the_client_in_the_docs_passes_every_rule_and_every_drill() {
-    let (_, rest) = RULES_PAGE.split_once("```python\n").unwrap();
-    fs::write(HOME.join("correct.py"), rest.split_once("```").unwrap().0).unwrap();
+fn the_example_client_passes_every_rule_and_every_drill() {
+    fs::write(HOME.join("correct.py"), include_str!("../../examples/client.py")).unwrap();
     let options = ["--set", "api.rules.key-pause=require", "--drill", "date,fraction,missing,endless,dropped"];
     let (code, summary) = check(&options, &["venv/bin/python", "correct.py"]);
     assert_eq!(code, Some(0), "{:#}", summary["verdicts"]);
