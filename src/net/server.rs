@@ -183,7 +183,8 @@ pub async fn read_body(body: Incoming, keep: usize) -> io::Result<Option<Bytes>>
     read_body_within(body, keep, |_| true).await
 }
 
-/// Like [`read_body`], and `None` too once `has_room` refuses a piece's length.
+/// Like [`read_body`], and `None` too once `has_room` refuses a piece's length. The rest is then read and dropped,
+/// since a client that is still sending would see a broken connection in place of our answer.
 pub async fn read_body_within(
     mut body: Incoming,
     keep: usize,
@@ -192,16 +193,19 @@ pub async fn read_body_within(
     let read = async {
         // Most bodies come in one piece, which needs no copy.
         let (mut first, mut joined, mut length) = (Bytes::new(), Vec::new(), 0);
+        let mut is_kept = true;
         while (length as u64).saturating_add(body.size_hint().lower()) <= MOST_BODY_BYTES as u64 {
             let Some(frame) = (if body.is_end_stream() { None } else { body.frame().await }) else {
-                return Ok(Some(if joined.is_empty() { first } else { joined.into() }));
+                return Ok(is_kept.then(|| if joined.is_empty() { first } else { joined.into() }));
             };
             let Ok(mut data) = frame.map_err(io::Error::other)?.into_data() else { continue };
-            if !has_room(data.len()) {
-                break;
-            }
             let before = length;
             length += data.len();
+            is_kept = is_kept && has_room(data.len());
+            if !is_kept {
+                (first, joined) = Default::default();
+                continue;
+            }
             data.truncate(keep.saturating_sub(before));
             if before == 0 {
                 first = data;

@@ -184,3 +184,39 @@ fn a_request_spends_its_own_cost_as_its_answer_settles_it() {
     eventually(|| shows(&metrics, "quotabench_budget_used{limit=\"tokens\",key=\"key#1\"} 30.0"));
     assert_eq!([71, 70].map(status), ["429", "200"]);
 }
+
+/// Sends a body of that many MiB to its end, as most clients do before they read.
+fn upload(url: &str, mib: usize) -> TcpStream {
+    let mut stream = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
+    let length = mib << 20;
+    write!(stream, "POST /put HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer k\r\nContent-Length: {length}\r\n\r\n")
+        .unwrap();
+    let piece = vec![b'x'; 1 << 20];
+    (0..mib).for_each(|_| stream.write_all(&piece).unwrap());
+    stream
+}
+
+#[test]
+fn held_bodies_are_bounded_but_not_against_a_stream_and_their_room_comes_back() {
+    let jobs = "[jobs.hook]\nrate = '1/h'\nmix = { put = 1 }\n[jobs.sync]\nwork = [{ op = 'put', calls = 1 }]";
+    let (home, stub) = (Home::with_scenario(&format!("[api.limits.slow]\nrate = '1/h'\n{PUT}{jobs}")), Stub::ok());
+    let (mut proxy, sync, metrics) = pace(&home, &stub.url, "--max-wait 24h --listen sync=0 --listen hook=0");
+    let hook = proxy.url_after("Pacing");
+    let queued = |door: &str, count: u32| {
+        eventually(|| shows(&metrics, &format!("quotabench_queued{{door=\"{door}\"}} {count}")));
+    };
+    send(&hook, "POST /put", "k", "");
+    let mut held = Vec::from([64; 4].map(|mib| upload(&sync, mib)));
+    queued("sync", 4);
+    let head = read_up_to(&mut upload(&sync, 32), "\r\n\r\n");
+    assert!(head.starts_with("HTTP/1.1 503") && head.contains("Retry-After: 1"), "{head}");
+    let first = upload(&hook, 8);
+    queued("hook", 1);
+    drop((first, held.pop()));
+    queued("hook", 0);
+    queued("sync", 3);
+    held.push(upload(&sync, 64));
+    queued("sync", 4);
+    let calls = &proxy.stop(Signal::TERM).exits(0).json()["calls"];
+    assert_eq!((&calls["offered"], &calls["unsent"], stub.seen().len()), (&json!(8), &json!(7), 1));
+}

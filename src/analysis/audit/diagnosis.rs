@@ -134,7 +134,7 @@ impl Symptoms {
             (Diagnosis::TrafficMissing, reason)
         } else if self.waits_held >= ENOUGH && self.waits_broken * 10 < self.waits_held {
             let reason = "The server refused with budget left in the log, and kept to the waits that it announced, so \
-                something else spent the budget. RequestPrint for another program on the same key, a sampled log, or a missing file.";
+                something else spent the budget. Look for another program on the same key, a sampled log, or a missing file.";
             (Diagnosis::TrafficMissing, reason.to_owned())
         } else {
             let reason = "The log does not show why: something else spent the budget, or the policy is wrong, as it is \

@@ -38,6 +38,10 @@ impl BudgetUse {
         self.replay = None;
     }
 
+    pub fn follow_keys_up_to(&mut self, last: u32) {
+        self.usage.follow_keys_up_to(last);
+    }
+
     /// Names the limit behind a refusal, if the attempt does not and the policy can.
     pub fn observe(&mut self, attempt: &mut Attempt, bins: &mut Bins) {
         if self.limits.is_empty() {

@@ -36,6 +36,7 @@ pub struct Recorder {
     bins: Bins,
     budgets: BudgetUse,
     keys: Vec<AttemptCounts>,
+    most_keys_apart: usize,
     other_keys: AttemptCounts,
     /// By status.
     statuses: Vec<u64>,
@@ -59,6 +60,7 @@ impl Recorder {
             names,
             start,
             keys: Vec::new(),
+            most_keys_apart: MOST_KEYS_APART,
             other_keys: AttemptCounts::default(),
             statuses: Vec::new(),
             faults: BTreeMap::new(),
@@ -81,6 +83,12 @@ impl Recorder {
     /// For a source that has worked out its refusals' causes: one that names no limit then stays unexplained.
     pub fn name_no_causes(&mut self) {
         self.budgets.name_no_causes();
+    }
+
+    /// Later keys are counted together, and the use of their own budgets is not followed.
+    pub fn keep_keys_apart(&mut self, most: u32) {
+        self.most_keys_apart = most as usize;
+        self.budgets.follow_keys_up_to(most - 1);
     }
 
     pub const fn policy(&self) -> &Policy {
@@ -203,7 +211,7 @@ impl Recorder {
     }
 
     fn key(&mut self, key: KeyId) -> &mut AttemptCounts {
-        if self.keys.len() <= key.index() && key.index() < MOST_KEYS_APART {
+        if self.keys.len() <= key.index() && key.index() < self.most_keys_apart {
             self.keys.resize(key.index() + 1, AttemptCounts::default());
         }
         self.keys.get_mut(key.index()).unwrap_or(&mut self.other_keys)

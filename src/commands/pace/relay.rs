@@ -44,13 +44,20 @@ impl BodyRoom {
         self.bytes += bytes;
         self.proxy.body_bytes.update(|held| held + bytes);
         self.is_short = self.proxy.body_bytes.get() > most;
+        if self.is_short {
+            self.give_back();
+        }
         !self.is_short
+    }
+
+    fn give_back(&mut self) {
+        self.proxy.body_bytes.update(|held| held - std::mem::take(&mut self.bytes));
     }
 }
 
 impl Drop for BodyRoom {
     fn drop(&mut self) {
-        self.proxy.body_bytes.update(|held| held - self.bytes);
+        self.give_back();
     }
 }
 
@@ -107,7 +114,7 @@ impl Drop for OpenCall {
                 if turn.try_recv() == Ok(Admission::Go) {
                     // Its turn came as its caller left.
                     let unsent = Attempt::new(now, self.call.request.caller, Outcome::Error(Fault::Local));
-                    state.answered(&self.call, &unsent, None);
+                    state.scheduler.answered(&self.call, &unsent, None);
                     state.scheduler.ended(now, &self.call, unsent.outcome);
                 }
             }
@@ -120,7 +127,7 @@ impl Drop for OpenCall {
             };
             if let Some((number, attempt)) = self.attempt {
                 if attempt.outcome == Outcome::Error(Fault::Cancelled) {
-                    state.answered(&self.call, &Attempt { answered: now, ..attempt }, None);
+                    state.scheduler.answered(&self.call, &Attempt { answered: now, ..attempt }, None);
                 }
                 state.attempt_ended(&self.call, number, Attempt { answered: now, ..attempt });
             }
@@ -136,18 +143,18 @@ pub async fn relay(proxy: Rc<PacingProxy>, door: Door, request: http::Request<In
         if !room.is_short {
             return server::too_large();
         }
-        return turn_away(&proxy, door.job, Admission::NoPlace(Span::SECOND));
+        return shut_out(&proxy, door.job, Span::SECOND);
     };
     let Some(outgoing) = proxy.forwarder.request(&head, body) else {
         return Ok(server::whole(own_answer(StatusCode::BAD_REQUEST, "the request's path is empty or has `..` in it")));
     };
     let now = clock::now();
     let arrived = proxy.with(|state| {
-        let request = state.identify(&head, outgoing.body(), outgoing.uri().path(), now)?;
+        let request = state.identify(&head, outgoing.body(), outgoing.uri().path())?;
         Some(state.arrive(now, request, door))
     });
     let Some((call, admission)) = arrived.flatten() else {
-        return turn_away(&proxy, door.job, Admission::NoPlace(Span::MINUTE));
+        return shut_out(&proxy, door.job, Span::MINUTE);
     };
     let mut open = OpenCall { proxy, call, job: door.job, attempts: 0, turn: None, attempt: None, answer: None };
     let mut admission = admission.map_err(|turn| open.turn = Some(turn)).ok();
@@ -157,7 +164,6 @@ pub async fn relay(proxy: Rc<PacingProxy>, door: Door, request: http::Request<In
         if let Some(turn) = &mut open.turn {
             admission = Some(turn.await.map_err(io::Error::other)?);
             (open.turn, sent) = (None, clock::now());
-            open.proxy.with(|state| state.remember_key(&request.0, sent));
         }
         if let Some(refusal) = admission.filter(|&admission| admission != Admission::Go) {
             return turn_away(&open.proxy, door.job, refusal);
@@ -220,7 +226,7 @@ impl OpenCall {
         }
         let attempt = *attempt;
         let retry = proxy.with(|state| {
-            state.answered(&call, &attempt, answer.as_ref().ok().map(Response::headers));
+            state.scheduler.answered(&call, &attempt, answer.as_ref().ok().map(Response::headers));
             (attempt.outcome == Outcome::Refused).then(|| {
                 state.scheduler.retry(call, &attempt)?;
                 state.attempt_ended(&call, number, attempt);
@@ -325,6 +331,11 @@ impl Body for RelayedBody {
         }
         Poll::Ready(piece.map_err(|fault| io::Error::other(fault.explanation())).transpose()).map_ok(Frame::data)
     }
+}
+
+fn shut_out(proxy: &PacingProxy, job: JobId, wait: Span) -> Served {
+    proxy.with(|state| state.shut_out(job, clock::now()));
+    turn_away(proxy, job, Admission::NoPlace(wait))
 }
 
 fn turn_away(proxy: &PacingProxy, job: JobId, admission: Admission) -> Served {

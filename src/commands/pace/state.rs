@@ -2,11 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::net::Ipv4Addr;
 use std::path::Path;
 
 use foldhash::HashMap;
-use http::HeaderMap;
 use http::request::Parts;
 use tokio::sync::{Notify, oneshot};
 
@@ -14,15 +12,15 @@ use super::doors::Door;
 use crate::commands::run::SendOrder;
 use crate::engine::limiter::Request;
 use crate::engine::mock::{Asked, Callers, Unmatched};
-use crate::engine::pace::{Admission, PacedCall, Scheduler, Ticket};
+use crate::engine::pace::{Admission, KeyNumbers, PacedCall, Scheduler, Ticket};
 use crate::formats::results::{Finished, Recording, mark_running};
 use crate::formats::scenario::Scenario;
 use crate::model::attempt::{Attempt, CallEnd, Caller, Ending, JobId, Names, Vantage};
-use crate::model::policy::{Level, OperationId, Policy, Routes, Rule, below_base};
+use crate::model::policy::{Level, OperationId, Policy, Routes, Rule, Scope, below_base};
 use crate::model::redact;
 use crate::model::summary::{Command, Summary};
 use crate::model::time::{Span, Time};
-use crate::model::words::counted;
+use crate::model::words::{count, counted};
 use crate::model::workload::Traffic;
 use crate::net::alarm::Alarm;
 use crate::net::clock;
@@ -142,12 +140,17 @@ impl PaceState {
         let required = Rule::ALL.iter().filter(|&&rule| scenario.policy.rules.level(rule) == Level::Require);
         policy.rules.levels.extend(required.map(|&rule| (rule, Level::Advise)));
         let (queues, start) = (jobs.iter().map(|job| QueueFigures::new(job)).collect(), clock::now());
-        let recording =
+        let mut recording =
             Recording::new(Some(folder), &policy, Names { jobs, ..workload.names() }, start, Vantage::CLIENT)?;
+        let (streams, declared): (Vec<_>, _) = (streams.collect(), workload.keys.len() as u32);
+        let scheduler = Scheduler::new(&policy, &streams, declared, max_wait, rand::random());
+        recording.stats.keep_keys_apart(scheduler.keys.lasting);
+        // Only what the limits allow is sent, so a replay of them would explain no refusal.
+        recording.stats.name_no_causes();
         let (begun, _) = recording.stats.clone().finish(Command::Pace, start);
         mark_running(folder, &Summary { name: scenario.name.clone(), ..begun })?;
         Ok(Self {
-            scheduler: Scheduler::new(&policy, &streams.collect::<Vec<_>>(), max_wait, rand::random()),
+            scheduler,
             callers: Callers::new(&policy, workload, &secrets),
             routes: Routes::new(&policy.operations),
             base_path: policy.answers.base_path.clone().unwrap_or_default(),
@@ -162,9 +165,12 @@ impl PaceState {
     }
 
     /// What a request spends. `sent_path` has the upstream's own path before it. `None` if too many keys are in use.
-    pub fn identify(&mut self, head: &Parts, body: &[u8], sent_path: &str, now: Time) -> Option<Request> {
-        // The API sees one address, ours.
-        let caller = Caller { address: 0, ..self.callers.identify(&head.headers, Ipv4Addr::LOCALHOST.into(), now)? };
+    pub fn identify(&mut self, head: &Parts, body: &[u8], sent_path: &str) -> Option<Request> {
+        let caller = match self.callers.declared(&head.headers) {
+            // The API sees one address, ours.
+            Ok(declared) => Caller { address: 0, ..declared },
+            Err(token) => Caller::alone(self.scheduler.keys.of(token)?),
+        };
         let asked = Asked::new(head, body);
         let find = |path: &str| self.routes.find_request(head.method.as_str(), path, || asked.payload());
         let operation = (find(head.uri.path()).or_else(|| find(sent_path)))
@@ -177,11 +183,6 @@ impl PaceState {
             request.endpoint = asked.endpoint(self.recording.stats.policy());
         }
         Some(request)
-    }
-
-    /// A key whose requests are still leaving the queue must not be forgotten, or it would get a fresh budget.
-    pub fn remember_key(&mut self, head: &Parts, now: Time) {
-        self.callers.identify(&head.headers, Ipv4Addr::LOCALHOST.into(), now);
     }
 
     pub fn arrive(
@@ -224,8 +225,13 @@ impl PaceState {
         self.queues[job.index()].turned_away += 1;
     }
 
-    pub fn answered(&mut self, call: &PacedCall, attempt: &Attempt, headers: Option<&HeaderMap>) {
-        self.scheduler.answered(call, attempt, headers);
+    /// A request that found no room for its body or its key, and so never came to the queue.
+    pub fn shut_out(&mut self, job: JobId, now: Time) {
+        let (key, ending) = (Default::default(), Ending::Unsent);
+        let end =
+            CallEnd { job, key, operation: None, scheduled: now, ended: now, ending, count: 1, has_waited: false };
+        self.recording.stats.offered(job, None, 1);
+        self.recording.stats.call_ended(&end);
     }
 
     pub fn attempt_ended(&mut self, call: &PacedCall, number: u64, attempt: Attempt) {
@@ -255,7 +261,9 @@ impl PaceState {
 
     /// Says whether results have been lost.
     pub fn flush(&mut self, folder: &Path, gauge: &Gauge) -> bool {
-        self.record_in_order(clock::now());
+        let now = clock::now();
+        self.scheduler.forget_idle(now);
+        self.record_in_order(now);
         self.recording.flush();
         self.has_dropped_rows |= self.recording.rotate(folder, MOST_ROW_BYTES);
         gauge.set(self.recording.stats.progress());
@@ -266,7 +274,9 @@ impl PaceState {
         let (mut queues, stats) = (self.queues.clone(), &self.recording.stats);
         self.waiting.values().for_each(|(job, _)| queues[job.index()].waiting += 1);
         let budgets = self.scheduler.pacer().loads(clock::now(), MOST_BUDGETS_SHOWN).into_iter().map(|load| {
-            let (limit, key) = (stats.policy().limit(load.limit), stats.names().key(load.key).into_owned());
+            let limit = stats.policy().limit(load.limit);
+            let is_by_key = [Scope::Key, Scope::Group, Scope::Store].iter().any(|scope| limit.scope.contains(scope));
+            let key = if is_by_key { stats.names().key(load.key).into_owned() } else { "all".to_owned() };
             BudgetFigures {
                 limit: limit.name.clone(),
                 key,
@@ -289,10 +299,16 @@ impl PaceState {
         let Finished { mut summary, lost } = self.recording.finish(Command::Pace, now);
         summary.assumptions.extend(self.unmatched.assumption());
         let turned_away: u64 = self.queues.iter().map(|queue| queue.turned_away).sum();
-        if summary.total.calls.unsent > 0 {
-            summary.withheld.push(format!(
-                "the proxy turned {} away, as past --max-wait or at its stop, and any others were given up by their callers",
-                counted(turned_away, "request")
+        let left = summary.total.calls.unsent.saturating_sub(turned_away);
+        let turned_away =
+            (turned_away > 0).then(|| format!("the proxy turned {} away", counted(turned_away, "request")));
+        let left = (left > 0).then(|| format!("{} hung up while waiting", counted(left, "caller")));
+        summary.withheld.extend(turned_away.into_iter().chain(left));
+        if self.scheduler.keys.has_passed_lasting() {
+            let lasting = count(KeyNumbers::LASTING.into());
+            summary.warnings.push(format!(
+                "Every key was paced, but those after the first {lasting} are counted together, and their own \
+                 budgets are not in the peaks and plots."
             ));
         }
         if self.has_dropped_rows {

@@ -8,6 +8,7 @@ mod hearing;
 
 use doors::{BatchPart, StreamDemand};
 use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::any_phase::AnyPhase;
 use super::learning::{AnnouncedRoom, Slowdown};
@@ -72,15 +73,11 @@ impl Guard {
 struct PacedBudget {
     guard: Guard,
     in_flight: u64,
-    /// The rate at which batches are spread out here, and when the next may go.
-    even: Option<(Rate, Time)>,
     /// A stream's call waits for room until then, and batches wait behind it. Otherwise their cheaper calls could
     /// take the room bit by bit, for as long as they last.
     kept_until: Time,
     /// The units of a bucket that batches leave for the streams' bursts.
     reserve: u64,
-    /// The first key that spent it, to name it by.
-    key: KeyId,
     /// Boxed, since few budgets have any.
     extras: Option<Box<BudgetExtras>>,
 }
@@ -93,13 +90,16 @@ struct BudgetExtras {
     shared_until: Time,
     slowdown: Option<Slowdown>,
     batches: Option<Box<BatchPart>>,
+    /// The rate at which batches are spread out here, and when the next may go.
+    even: Option<(Rate, Time)>,
 }
 
 impl BudgetExtras {
     fn ready_at(&self, now: Time, in_flight: u64, units: u64, is_batch: bool) -> Time {
         let allowed = self.allowance.map_or(now, |allowance| allowance.ready_at(now, in_flight, units));
         let part = self.batches.as_ref().filter(|_| is_batch).map_or(now, |part| part.ready_at(now, units));
-        allowed.max(part).max(self.slowdown.map_or(now, |slowdown| slowdown.turn))
+        let even = self.even.filter(|_| is_batch).map_or(now, |(_, turn)| turn);
+        allowed.max(part).max(even).max(self.slowdown.map_or(now, |slowdown| slowdown.turn))
     }
 }
 
@@ -107,15 +107,15 @@ impl BudgetExtras {
 struct PacedLimit {
     quota: Quota,
     claims: Claims,
-    budgets: HashMap<BudgetKey, PacedBudget>,
+    /// Its entries lie packed, which halves the memory of many keys.
+    budgets: IndexMap<BudgetKey, PacedBudget, foldhash::fast::RandomState>,
     streams: StreamDemand,
-    sweep_at: usize,
 }
 
 impl PacedLimit {
     fn new(limit: &Limit, operations: &[Operation]) -> Self {
         let (quota, claims) = (limit.quota.clone(), Claims::new(limit, operations));
-        Self { quota, claims, budgets: HashMap::default(), streams: StreamDemand::default(), sweep_at: 0 }
+        Self { quota, claims, budgets: IndexMap::default(), streams: StreamDemand::default() }
     }
 
     const fn limits_concurrency(&self) -> bool {
@@ -126,10 +126,8 @@ impl PacedLimit {
         let unspent = || PacedBudget {
             guard: Guard::new(&self.quota),
             in_flight: 0,
-            even: None,
             kept_until: Time::EPOCH,
             reserve: 0,
-            key: KeyId(0),
             extras: None,
         };
         self.budgets.entry(key).or_insert_with(unspent)
@@ -169,7 +167,7 @@ impl PacedLimit {
             if algorithm == Some(Algorithm::TokenBucket) {
                 self.budget(key).reserve = (self.quota.capacity() / 10).min(streams.ceil() as u64);
             } else {
-                self.budget(key).even = Some((rate, Time::EPOCH));
+                self.budget(key).extras.get_or_insert_default().even = Some((rate, Time::EPOCH));
             }
         }
     }
@@ -225,7 +223,7 @@ impl Pacer {
                 ready = ready.max(extras.ready_at(now, budget.in_flight, units, is_batch));
             }
             if is_batch {
-                ready = ready.max(budget.kept_until).max(budget.even.map_or(now, |(_, turn)| turn));
+                ready = ready.max(budget.kept_until);
             } else if ready > now {
                 budget.kept_until = budget.kept_until.max(ready);
             }
@@ -242,10 +240,11 @@ impl Pacer {
             let Some((key, units)) = limit.claims.of(request) else { continue };
             let budget = limit.budget(key);
             budget.in_flight += units;
-            if let Some(slowdown) = budget.extras.as_mut().and_then(|extras| extras.slowdown.as_mut()) {
+            let Some(extras) = &mut budget.extras else { continue };
+            if let Some(slowdown) = &mut extras.slowdown {
                 slowdown.sent(due, units);
             }
-            if let Some((rate, turn)) = &mut budget.even {
+            if let Some((rate, turn)) = &mut extras.even {
                 // A turn that another limit has delayed is made up for, or each such delay would be lost for good.
                 let gap = rate.time_for(units);
                 *turn = ((*turn).max(due - gap) + gap).min(due + rate.period());

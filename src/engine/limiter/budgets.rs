@@ -19,6 +19,8 @@ pub struct Budgets {
     pub claims: Claims,
     spent: HashMap<BudgetKey, Budget>,
     sweep_at: usize,
+    /// The budgets of later keys are not counted.
+    pub last_key: u32,
 }
 
 impl Budgets {
@@ -30,6 +32,7 @@ impl Budgets {
             claims: Claims::new(limit, operations),
             spent: HashMap::default(),
             sweep_at: Self::FIRST_SWEEP,
+            last_key: u32::MAX,
         }
     }
 
@@ -55,7 +58,7 @@ impl Budgets {
     }
 
     pub fn charge(&mut self, now: Time, request: Request) {
-        if let Some((key, units)) = self.claims.of(request) {
+        if let Some((key, units)) = self.claims.of(request).filter(|(key, _)| key.holder().0 <= self.last_key) {
             self.budget(now, key).meter.charge(now, units);
         }
     }

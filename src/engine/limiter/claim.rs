@@ -1,6 +1,6 @@
 //! Which budget of a limit an attempt spends, and how much.
 
-use crate::model::attempt::{Attempt, Caller};
+use crate::model::attempt::{Attempt, Caller, KeyId};
 use crate::model::policy::{Limit, Operation, OperationId, RequestCost, Scope};
 
 /// All that a limiter needs to know of an attempt.
@@ -43,6 +43,13 @@ pub struct BudgetKey {
     address: u32,
     /// The operation or capability.
     part: u32,
+}
+
+impl BudgetKey {
+    /// Its key, or the first key of its group or store. The first of all keys, for a budget that all share.
+    pub const fn holder(self) -> KeyId {
+        KeyId(self.holder)
+    }
 }
 
 /// A limit's scope and costs, worked out for every operation beforehand.

@@ -15,11 +15,13 @@ impl Spending {
     /// Entries in one `grain` of time merge into the later one, which bounds their number.
     /// A time before the last entry's counts as that entry's.
     pub fn add(&mut self, time: Time, units: u64, grain: Span) {
-        let total = self.total() + units;
+        let (total, is_new) = (self.total() + units, self.entries.capacity() == 0);
         match self.entries.back_mut() {
             Some(last) if time <= last.0 || (grain > Span::ZERO && time.floor(grain) <= last.0) => {
                 *last = (time.max(last.0), total);
             }
+            // Among very many keys, most never have a second entry.
+            None if is_new => self.entries = [(time, total)].into(),
             _ => self.entries.push_back((time, total)),
         }
     }

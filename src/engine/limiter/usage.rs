@@ -24,6 +24,11 @@ impl Usage {
         Self { limiter: Limiter::new(policy), in_flight: counts_in_flight.then(BTreeMap::new), seen: 0 }
     }
 
+    /// Leaves out the budgets that belong to later keys alone.
+    pub fn follow_keys_up_to(&mut self, last: u32) {
+        self.limiter.limits.iter_mut().for_each(|budgets| budgets.last_key = last);
+    }
+
     pub const fn limiter(&self) -> &Limiter {
         &self.limiter
     }

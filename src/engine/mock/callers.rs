@@ -93,12 +93,13 @@ impl Callers {
         hashes.find(|hash| self.declared.contains_key(hash)).unwrap_or_else(whole)
     }
 
-    /// `None` for a new key when [`MOST_STRANGERS`] are in use.
-    pub fn identify(&mut self, headers: &HeaderMap, peer: IpAddr, now: Time) -> Option<Caller> {
-        self.by_token(self.hasher.hash_one(self.token(headers)), peer, now).map(|(caller, _)| caller)
+    /// The declared key that a request has, or else the hash of its token.
+    pub fn declared(&self, headers: &HeaderMap) -> Result<Caller, u64> {
+        let token = self.hasher.hash_one(self.token(headers));
+        self.declared.get(&token).copied().ok_or(token)
     }
 
-    /// Like [`Callers::identify`], with whether its token has expired.
+    /// The caller, and whether its token has expired. `None` for a new key when [`MOST_STRANGERS`] are in use.
     pub(super) fn identify_asked(
         &mut self,
         asked: &Asked<'_>,
@@ -108,10 +109,6 @@ impl Callers {
     ) -> Option<(Caller, bool)> {
         let token =
             if is_login { self.credentials(asked) } else { self.hasher.hash_one(self.token(&asked.head.headers)) };
-        self.by_token(token, peer, now)
-    }
-
-    fn by_token(&mut self, token: u64, peer: IpAddr, now: Time) -> Option<(Caller, bool)> {
         let mut caller = match self.declared.get(&token) {
             Some(&caller) => caller,
             None if let Some(&(caller, expires)) = self.issued.iter().find_map(|issued| issued.get(&token)) => {

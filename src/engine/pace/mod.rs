@@ -7,6 +7,7 @@
 //! that holds it, and no later request takes from that budget meanwhile. So a full budget holds up only those that
 //! need it, and cheap requests cannot starve a dear one.
 
+mod keys;
 mod pauses;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 use http::HeaderMap;
+pub use keys::KeyNumbers;
 use pauses::{PauseId, Pauses};
 use smallvec::SmallVec;
 
@@ -74,6 +76,9 @@ struct QueuedCall {
 pub struct Scheduler {
     pacer: Pacer,
     pauses: Pauses,
+    pub keys: KeyNumbers,
+    /// When what is idle was last forgotten, and how much was left.
+    swept: (Time, usize),
     max_wait: Span,
     /// By operation: the limits whose cost its answer reports.
     settled_limits: Vec<Vec<LimitId>>,
@@ -97,7 +102,13 @@ impl Scheduler {
     pub const MOST_WAITING: usize = 10_000;
 
     /// `streams` are the jobs whose share is kept free, each with its callers if they are known.
-    pub fn new(policy: &Policy, streams: &[(&Stream, Vec<Caller>)], max_wait: Span, seed: u64) -> Self {
+    pub fn new(
+        policy: &Policy,
+        streams: &[(&Stream, Vec<Caller>)],
+        declared_keys: u32,
+        max_wait: Span,
+        seed: u64,
+    ) -> Self {
         let says_what_is_left = !matches!(policy.wire.dialect, Dialect::None | Dialect::RetryAfter);
         let patience = Span::from_millis(if says_what_is_left { 500 } else { 250 }).min(max_wait.scaled(0.5));
         let settled_limits = policy.operations.iter().map(|operation| {
@@ -108,6 +119,8 @@ impl Scheduler {
             settled_limits: settled_limits.collect(),
             pacer: Pacer::for_doors(policy, streams, patience),
             pauses: Pauses::new(policy, seed),
+            keys: KeyNumbers::after(declared_keys),
+            swept: (Time::EPOCH, 0),
             max_wait,
             waiting: BTreeMap::new(),
             counts: [0; 2],
@@ -134,8 +147,7 @@ impl Scheduler {
         }
         let is_first = self.waiting.is_empty() && !self.is_closed && self.pauses.until(request) <= now;
         if is_first && self.pacer.hold(now, request, is_batch).is_none() {
-            self.pacer.sent_by_door(now, request, is_batch);
-            return (call, Some(Admission::Go));
+            return (call, Some(self.let_go(now, &call)));
         }
         let wait = self.wait_for_newcomer(now, &call);
         if self.is_closed || self.counts[usize::from(is_batch)] >= Self::MOST_WAITING {
@@ -145,6 +157,29 @@ impl Scheduler {
         }
         self.enqueue(call, now);
         (call, None)
+    }
+
+    fn let_go(&mut self, now: Time, call: &PacedCall) -> Admission {
+        self.pacer.sent_by_door(now, call.request, call.ticket.is_batch);
+        self.keys.sent(call.request.caller.key);
+        Admission::Go
+    }
+
+    /// Forgets each key that has whole budgets, no pause, and nothing waiting or in flight. Call it often: it does
+    /// the work only once there is a quarter more to look at, or after some seconds.
+    pub fn forget_idle(&mut self, now: Time) {
+        let (size, (last, left)) = (self.remembered(), self.swept);
+        if size <= KeyNumbers::LASTING as usize || (size < left + left / 4 && now < last + Span::from_secs(5)) {
+            return;
+        }
+        self.pacer.forget_idle(now);
+        let waiting = self.waiting.values().map(|queued| queued.call.request.caller.key);
+        self.keys.keep(self.pacer.holders().chain(self.pauses.forget_over(now)).chain(waiting));
+        self.swept = (now, self.remembered());
+    }
+
+    fn remembered(&self) -> usize {
+        self.keys.len() + self.pacer.budget_count() + self.pauses.len()
     }
 
     fn spenders(&self, call: &PacedCall) -> SpendingClass {
@@ -254,8 +289,7 @@ impl Scheduler {
             (Some(budget), until)
         } else {
             self.withdraw(ticket);
-            self.pacer.sent_by_door(now, call.request, ticket.is_batch);
-            return Some((call, Admission::Go));
+            return Some((call, self.let_go(now, &call)));
         };
         let earliest = self.pacer.earliest(from.max(now), call.request, ticket.is_batch, &[]);
         if earliest > self.deadline(&call) {
@@ -282,6 +316,7 @@ impl Scheduler {
     /// The answer is over, and the call's cost is settled. Poll afterwards.
     pub fn ended(&mut self, now: Time, call: &PacedCall, outcome: Outcome) {
         self.give_back(now, call.request, outcome, true);
+        self.keys.ended(call.request.caller.key);
     }
 
     fn give_back(&mut self, now: Time, request: Request, outcome: Outcome, is_end: bool) {

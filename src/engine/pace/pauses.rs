@@ -9,8 +9,6 @@ use crate::model::attempt::{Attempt, KeyId};
 use crate::model::policy::{Backoff, Level, OperationId, PauseScope, Policy, Rule};
 use crate::model::time::Time;
 
-const FIRST_SWEEP: usize = 1024;
-
 /// A key, or one operation on a key where the API asks for no pause of the whole key.
 pub type PauseId = (KeyId, Option<OperationId>);
 
@@ -19,7 +17,6 @@ pub struct Pauses {
     backoff: Backoff,
     is_by_key: bool,
     until: HashMap<PauseId, Time>,
-    sweep_at: usize,
     random: Pcg64,
 }
 
@@ -29,7 +26,6 @@ impl Pauses {
             backoff: policy.backoff.clone(),
             is_by_key: policy.backoff.pause == PauseScope::Key || policy.rules.level(Rule::KeyPause) != Level::Off,
             until: HashMap::default(),
-            sweep_at: FIRST_SWEEP,
             random: Pcg64::new(seed.into(), 0x9ace),
         }
     }
@@ -42,12 +38,19 @@ impl Pauses {
         self.until.get(&self.id(request)).copied().unwrap_or(Time::EPOCH)
     }
 
+    pub fn len(&self) -> usize {
+        self.until.len()
+    }
+
+    /// Drops the pauses that are over, and gives the keys of the rest.
+    pub fn forget_over(&mut self, now: Time) -> impl Iterator<Item = KeyId> {
+        self.until.retain(|_, until| *until > now);
+        self.until.shrink_to(self.len() * 2);
+        self.until.keys().map(|&(key, _)| key)
+    }
+
     /// A wait past the client's patience is cut to it, so that one absurd header cannot shut a key out for good.
     pub fn refused(&mut self, request: Request, refusal: &Attempt) {
-        if self.until.len() >= self.sweep_at {
-            self.until.retain(|_, until| *until > refusal.answered);
-            self.sweep_at = (self.until.len() * 2).max(FIRST_SWEEP);
-        }
         let asked = refusal.wait.span().unwrap_or_else(|| self.backoff.step(number(refusal)));
         let until = self.until.entry(self.id(request)).or_default();
         *until = (*until).max(refusal.answered + asked.min(self.backoff.patience));

@@ -25,6 +25,8 @@ fn at(millis: u64) -> Time {
 
 enum Happening {
     Arrives(Request, bool),
+    /// A key by its token, which is also its number at the provider.
+    Calls(u32),
     /// Somebody else uses the key.
     Bypasses(Request),
     Reaches(PacedCall, Time),
@@ -39,6 +41,8 @@ struct Rig {
     events: BTreeMap<(Time, u64), Happening>,
     made: u64,
     tries: HashMap<Ticket, u32>,
+    tokens: HashMap<Ticket, u32>,
+    most_remembered: usize,
     /// Each attempt in the order of sending, and each request that was turned away, with the milliseconds so far.
     sent: Vec<(u64, PacedCall)>,
     turned_away: Vec<(u64, Admission)>,
@@ -54,13 +58,21 @@ impl Rig {
             Traffic::Batch(_) => None,
         });
         Self {
-            scheduler: Scheduler::new(&documented.policy, &streams.collect::<Vec<_>>(), max_wait.parse().unwrap(), 1),
+            scheduler: Scheduler::new(
+                &documented.policy,
+                &streams.collect::<Vec<_>>(),
+                0,
+                max_wait.parse().unwrap(),
+                1,
+            ),
             provider: Provider::new(&truth, 1),
             truth,
             one_way: Span::from_millis(1),
             events: BTreeMap::new(),
             made: 0,
             tries: HashMap::default(),
+            tokens: HashMap::default(),
+            most_remembered: 0,
             sent: Vec::new(),
             turned_away: Vec::new(),
             refusals: 0,
@@ -74,6 +86,16 @@ impl Rig {
 
     fn request(&self, key: u32, operation: &str) -> Request {
         Request::new(Caller::alone(KeyId(key)), self.truth.operation_named(operation))
+    }
+
+    fn as_served(&self, call: &PacedCall) -> Request {
+        self.tokens.get(&call.ticket).map_or(call.request, |&token| self.request(token, "put"))
+    }
+
+    /// One request on each of `count` new keys, a hundred a second.
+    fn pass_by(&mut self, count: u32) -> &mut Self {
+        (0..count).for_each(|token| self.set(at(u64::from(token) * 10), Happening::Calls(token + 1)));
+        self
     }
 
     fn set(&mut self, time: Time, happening: Happening) {
@@ -103,11 +125,19 @@ impl Rig {
                     self.told(now, call, admission);
                 }
             }
+            Happening::Calls(token) => {
+                self.scheduler.forget_idle(now);
+                self.most_remembered = self.most_remembered.max(self.scheduler.remembered());
+                let key = self.scheduler.keys.of(token.into()).unwrap();
+                self.tokens.insert(Ticket { is_batch: true, number: self.scheduler.tickets + 1 }, token);
+                self.happen(now, Happening::Arrives(self.request(key.0, "put"), true));
+            }
             Happening::Bypasses(request) => drop(self.provider.decide(now, request, false)),
             Happening::Reaches(call, sent) => {
-                let (decision, mut headers) = (self.provider.decide(now, call.request, false), HeaderMap::new());
+                let request = self.as_served(&call);
+                let (decision, mut headers) = (self.provider.decide(now, request, false), HeaderMap::new());
                 let refused = if let Decision::Refused(refused) = decision { Some(refused) } else { None };
-                write_headers(&mut headers, &self.truth, self.provider.limiter(), now, call.request, refused);
+                write_headers(&mut headers, &self.truth, self.provider.limiter(), now, request, refused);
                 let tries = self.tries.entry(call.ticket).or_default();
                 *tries += 1;
                 let attempt = Attempt {
@@ -126,7 +156,7 @@ impl Rig {
                     let _ = self.scheduler.retry(call, &attempt);
                 } else {
                     self.succeeded += 1;
-                    self.provider.answered(call.request);
+                    self.provider.answered(self.as_served(&call));
                 }
             }
         }
@@ -298,11 +328,52 @@ fn a_server_that_runs_slow_is_followed_and_so_is_its_recovery() {
 }
 
 #[test]
-fn keys_that_come_and_go_are_forgotten() {
+fn keys_that_come_and_go_cost_nothing_once_their_budgets_are_whole() {
     let mut rig = Rig::truthful(TWO_LIMITS);
-    (0..30_000).for_each(|key| rig.set(at(u64::from(key) * 5), Happening::Arrives(rig.request(key, "put"), true)));
-    assert_eq!(rig.run().succeeded, 30_000);
-    assert!(rig.scheduler.pacer.budget_count() <= 2048);
+    assert_eq!(rig.pass_by(30_000).run().succeeded, 30_000);
+    // The lasting numbers, and the keys and budgets of the last few seconds.
+    assert!(rig.most_remembered < 2000, "{}", rig.most_remembered);
+    rig.scheduler.forget_idle(at(400_000));
+    assert_eq!((rig.scheduler.keys.len(), rig.scheduler.pacer.budget_count()), (1000, 0));
+}
+
+#[test]
+fn a_key_is_not_forgotten_while_anything_holds_it_back() {
+    let limit = |fields: &str| format!("[api.limits.l]\n{fields}");
+    let (says_nothing, announces) = ("[api]\ndialect = 'retry-after'\n", "[api]\ndialect = 'draft-7'\n");
+    let rates = ["sliding-log", "fixed-window", "token-bucket", "sliding-counter"]
+        .map(|algorithm| limit(&format!("rate = '1/30s'\nalgorithm = '{algorithm}'")));
+    let mut cases = rates.clone().map(|rate| (rate.clone(), rate, 1, 0)).to_vec();
+    cases.extend([
+        (limit("concurrent = 1"), limit("concurrent = 1"), 20_000, 0),
+        // Only the headers tell of the limit, or only a refusal does.
+        (String::new(), format!("{announces}{}", rates[0]), 1, 0),
+        (says_nothing.to_owned(), format!("{says_nothing}{}", rates[0]), 1, 1),
+    ]);
+    for (documented, truth, one_way, refusals) in cases {
+        let mut rig = Rig::new(&documented, &truth, "1h");
+        rig.one_way = Span::from_millis(one_way);
+        rig.set(at(15_000), Happening::Calls(0));
+        rig.set(at(22_000), Happening::Calls(0));
+        // The second gives up waiting, so that only what was spent or announced holds the key.
+        rig.pass_by(4000).run_until(at(23_000));
+        let waiting: Vec<_> = rig.scheduler.waiting.values().map(|queued| queued.call.ticket).collect();
+        assert_eq!(waiting.into_iter().filter_map(|ticket| rig.scheduler.withdraw(ticket)).count(), 1, "{truth}");
+        rig.set(at(39_000), Happening::Calls(0));
+        assert_eq!((rig.run().refusals, rig.succeeded), (refusals, 4002), "{truth}");
+    }
+}
+
+#[test]
+fn a_key_with_no_budget_of_its_own_keeps_its_number_while_it_waits_or_is_in_flight() {
+    let mut rig = Rig::truthful("[api.limits.one]\nconcurrent = 1\nscope = 'everyone'");
+    let numbers = |rig: &mut Rig| [2000, 2001, 2002].map(|token| rig.scheduler.keys.of(token).unwrap().0);
+    assert!((0..2000).all(|token| rig.scheduler.keys.of(token).is_some()));
+    for key in &numbers(&mut rig)[..2] {
+        rig.scheduler.arrive(at(0), rig.request(*key, "put"), true);
+    }
+    rig.scheduler.forget_idle(at(1));
+    assert_eq!(numbers(&mut rig), [2000, 2001, 2003]);
 }
 
 proptest! {

@@ -12,6 +12,7 @@ mod files;
 mod fit;
 mod junit;
 mod overview;
+mod pace;
 mod plan;
 mod plots;
 mod probe;
@@ -26,7 +27,7 @@ use std::path::Path;
 use document::{Document, Section};
 pub use files::{write_file, write_page};
 
-use crate::model::summary::Summary;
+use crate::model::summary::{Command, Summary};
 
 /// What every command reports, led by the command's own answer.
 fn document(summary: &Summary) -> Document {
@@ -39,6 +40,9 @@ fn document(summary: &Summary) -> Document {
     document.sections.extend(tables::sections(summary));
     document.sections.push(Section::new("Assumptions").page_only().list(&summary.assumptions));
 
+    if summary.command == Command::Pace {
+        pace::lead(&mut document, summary);
+    }
     if let Some(plan) = &summary.plan {
         plan::lead(&mut document, summary, plan);
     }

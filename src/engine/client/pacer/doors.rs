@@ -12,7 +12,6 @@ use crate::model::workload::Stream;
 
 /// Stands for whichever key a caller brings.
 const ANYONE: Caller = Caller::alone(KeyId(u32::MAX));
-const FIRST_SWEEP: usize = 1024;
 
 /// The units a second that streams spend from each budget of a limit, and their dearest call.
 #[derive(Clone, Debug, Default)]
@@ -50,7 +49,7 @@ impl BatchPart {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BudgetLoad {
     pub limit: LimitId,
-    /// The first key that spent it.
+    /// As [`BudgetKey::holder`].
     pub key: KeyId,
     pub used: u64,
     /// The share of the documented rate that it is paced at.
@@ -69,17 +68,12 @@ impl PacedBudget {
 }
 
 impl PacedLimit {
-    fn open(&mut self, now: Time, key: BudgetKey, request: Request, first_answer: Option<AnnouncedRoom>) {
-        if self.budgets.len() >= self.sweep_at {
-            self.budgets.retain(|_, budget| !budget.is_idle(now));
-            self.sweep_at = (self.budgets.len() * 2).max(FIRST_SWEEP);
-        }
+    fn open(&mut self, key: BudgetKey, request: Request, first_answer: Option<AnnouncedRoom>) {
         let anyones = self.claims.of(Request { caller: ANYONE, ..request }).map(|(key, _)| key);
         let demands = [Some(key), anyones.filter(|&other| other != key)].into_iter().flatten();
         let (per_second, dearest) = (demands.filter_map(|key| self.streams.0.get(&key)))
             .fold((0.0, 0), |(total, most), &(per_second, units)| (total + per_second, units.max(most)));
         let (quota, budget) = (self.quota.clone(), self.budget(key));
-        budget.key = request.caller.key;
         if first_answer.is_some() {
             budget.extras.get_or_insert_default().allowance = first_answer;
         }
@@ -191,7 +185,7 @@ impl Pacer {
         for limit in &mut self.limits {
             let Some((key, units)) = limit.claims.of(request) else { continue };
             if !limit.budgets.contains_key(&key) {
-                limit.open(now, key, request, first_answer);
+                limit.open(key, request, first_answer);
             }
             if is_batch && !limit.streams.0.is_empty() {
                 let part = limit.budget(key).extras.as_mut().and_then(|extras| extras.batches.as_mut());
@@ -217,27 +211,44 @@ impl Pacer {
 
     /// The fullest budgets of each limit, at most one for a key.
     pub fn loads(&self, now: Time, most: usize) -> Vec<BudgetLoad> {
-        let by_limit = self.limits[..self.listed].iter().enumerate().flat_map(|(index, limit)| {
-            let mut loads: Vec<_> = (limit.budgets.values())
-                .map(|budget| BudgetLoad {
-                    limit: LimitId::new(index),
-                    key: budget.key,
-                    used: (budget.guard.used(now) + budget.in_flight).min(limit.quota.capacity()),
-                    speed: budget
-                        .extras
-                        .as_ref()
-                        .and_then(|extras| extras.slowdown)
-                        .map_or(1.0, |slow| slow.speed(now)),
-                })
-                .collect();
+        let trim = |loads: &mut Vec<BudgetLoad>| {
             loads.sort_unstable_by_key(|load| (std::cmp::Reverse(load.used), load.key));
             let mut shown = HashSet::default();
-            loads.into_iter().filter(move |load| shown.insert(load.key)).take(most)
+            loads.retain(|load| shown.len() < most && shown.insert(load.key));
+        };
+        let by_limit = self.limits[..self.listed].iter().enumerate().flat_map(|(index, limit)| {
+            let mut loads = Vec::new();
+            for (key, budget) in &limit.budgets {
+                let slowdown = budget.extras.as_ref().and_then(|extras| extras.slowdown);
+                loads.push(BudgetLoad {
+                    limit: LimitId::new(index),
+                    key: key.holder(),
+                    used: (budget.guard.used(now) + budget.in_flight).min(limit.quota.capacity()),
+                    speed: slowdown.map_or(1.0, |slowdown| slowdown.speed(now)),
+                });
+                if loads.len() > most * 16 {
+                    trim(&mut loads);
+                }
+            }
+            trim(&mut loads);
+            loads
         });
         by_limit.collect()
     }
 
-    #[cfg(test)]
+    /// Drops the budgets that are whole again.
+    pub fn forget_idle(&mut self, now: Time) {
+        for PacedLimit { budgets, .. } in &mut self.limits {
+            budgets.retain(|_, budget| !budget.is_idle(now));
+            budgets.shrink_to(budgets.len() * 2);
+        }
+    }
+
+    /// The key of each budget.
+    pub fn holders(&self) -> impl Iterator<Item = KeyId> {
+        self.limits.iter().flat_map(|limit| limit.budgets.keys().map(|key| key.holder()))
+    }
+
     pub fn budget_count(&self) -> usize {
         self.limits.iter().map(|limit| limit.budgets.len()).sum()
     }

@@ -164,6 +164,10 @@ impl Pacer {
 
 impl super::BudgetExtras {
     fn is_empty(&self, now: Time) -> bool {
-        self.allowance.is_none() && self.slowdown.is_none() && self.batches.is_none() && now >= self.shared_until
+        self.allowance.is_none()
+            && self.slowdown.is_none()
+            && self.batches.is_none()
+            && self.even.is_none()
+            && now >= self.shared_until
     }
 }

@@ -1,0 +1,32 @@
+//! What `pace` leads with: whether the API still refused, and whether any caller went without.
+
+use super::document::{Document, Headline, Tone};
+use crate::model::summary::{Conclusion, Summary};
+use crate::model::words::{count, counted, millis};
+
+pub fn lead(document: &mut Document, summary: &Summary) {
+    let (calls, attempts) = (summary.total.calls, summary.total.attempts);
+    if summary.conclusion() != Conclusion::Held || calls.offered == 0 {
+        return;
+    }
+    let refused = if attempts.throttled == 0 { "none".to_owned() } else { counted(attempts.throttled, "attempt") };
+    let sent = count(calls.offered - calls.unsent);
+    let failed =
+        if calls.failed == 0 { String::new() } else { format!(" {} failed for other reasons.", count(calls.failed)) };
+    let sentence =
+        format!("Sent {sent} of {}, and the API refused {refused}.{failed}", counted(calls.offered, "request"));
+    let (tone, verdict, next) = if attempts.errors > 0 && attempts.errors * 2 >= attempts.sent {
+        (Tone::Bad, "NO ANSWER", format!("{} got no answer. Check `--upstream`.", counted(attempts.errors, "attempt")))
+    } else if attempts.throttled > 0 {
+        let next = "The API's limits are tighter than the scenario's, or others use the key. \
+                    `quotabench probe` measures them.";
+        (Tone::Warn, "STILL REFUSED", next.to_owned())
+    } else if calls.unsent > 0 {
+        let next = "Raise `--max-wait` and the callers' timeouts, or see what would fit with `quotabench plan --from`.";
+        (Tone::Warn, "NOT ALL SENT", next.to_owned())
+    } else {
+        let longest = summary.total.latency_ms.lag.as_ref().map_or(0.0, |lag| lag.max);
+        (Tone::Good, "PACED", format!("The longest wait was {}. Keep the callers' timeouts above it.", millis(longest)))
+    };
+    document.lead(Headline { detail: Some(next), ..Headline::new(tone, verdict, sentence) }, []);
+}
