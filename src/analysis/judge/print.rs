@@ -32,8 +32,11 @@ impl RequestPrint {
         let (path, query) = split_query(target);
         let route = hash((method, path));
         let mut whole = FixedState::with_seed(route).build_hasher();
-        write_steady_fields(&mut whole, query.as_bytes());
-        write_steady_fields(&mut whole, body.unwrap_or_default());
+        for fields in [query.as_bytes(), body.unwrap_or_default()] {
+            if !fields.is_empty() {
+                write_steady_fields(&mut whole, fields);
+            }
+        }
         let is_named_by_target = matches!(method, "GET" | "HEAD" | "DELETE");
         let is_distinctive =
             is_named_by_target || body.is_some_and(|body| body.len() > "{}".len() || !query.is_empty());

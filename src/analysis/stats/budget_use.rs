@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::bins::{Bins, of_job, slot};
-use crate::engine::limiter::{BudgetKey, Reading, Replay, Usage};
+use crate::engine::limiter::{BudgetKey, Reading, Replay, Spent, Usage};
 use crate::model::attempt::{Attempt, JobId, Names, Side, Vantage};
 use crate::model::outcome::Outcome;
 use crate::model::policy::{LimitId, Policy};
@@ -54,26 +54,17 @@ impl BudgetUse {
         {
             attempt.limit.get_or_insert(cause.limit);
         }
-        self.usage.count(attempt);
+        self.usage.count(attempt, |limit, Spent { budget, units, used }| {
+            let series = bins.limit(limit);
+            *slot(of_job(&mut series.spent_by_job, attempt.job), bin) += units;
+            let peak = slot(&mut series.peak_use, bin);
+            if used >= *peak {
+                (*peak, self.limits[limit.index()].fullest) = (used, budget);
+            }
+        });
         if let Some(limit) = attempt.limit.filter(|_| attempt.outcome == Outcome::Refused) {
             *slot(&mut bins.limit(limit).refused, bin) += 1;
             *slot(&mut self.limits[limit.index()].refused_by_job, attempt.job.index()) += 1;
-        } else if attempt.outcome.was_admitted() {
-            self.count_spending(attempt, bin, bins);
-        }
-    }
-
-    fn count_spending(&mut self, attempt: &Attempt, bin: usize, bins: &mut Bins) {
-        let limiter = self.usage.limiter();
-        for (index, watched) in self.limits.iter_mut().enumerate() {
-            let limit = LimitId::new(index);
-            let Some((budget, units)) = limiter.claim(limit, attempt.into()) else { continue };
-            let series = bins.limit(limit);
-            *slot(of_job(&mut series.spent_by_job, attempt.job), bin) += units;
-            let (used, peak) = (limiter.used(limit, attempt.sent, budget), slot(&mut series.peak_use, bin));
-            if used >= *peak {
-                (*peak, watched.fullest) = (used, budget);
-            }
         }
     }
 

@@ -12,6 +12,14 @@ struct Budget {
     locked_until: Time,
 }
 
+/// What an attempt took from one budget, and how much of it is then in use.
+#[derive(Clone, Copy, Debug)]
+pub struct Spent {
+    pub budget: BudgetKey,
+    pub units: u64,
+    pub used: u64,
+}
+
 /// A budget exists only while something is spent from it.
 #[derive(Clone, Debug)]
 pub struct Budgets {
@@ -61,6 +69,14 @@ impl Budgets {
         if let Some((key, units)) = self.claims.of(request).filter(|(key, _)| key.holder().0 <= self.last_key) {
             self.budget(now, key).meter.charge(now, units);
         }
+    }
+
+    /// Charges an admitted request, and says what it spent and left in use.
+    pub fn spend(&mut self, now: Time, request: Request) -> Option<Spent> {
+        let (budget, units) = self.claims.of(request)?;
+        let meter = &mut self.budget(now, budget).meter;
+        meter.charge(now, units);
+        Some(Spent { budget, units, used: meter.used(now) })
     }
 
     pub fn release(&mut self, request: Request) {

@@ -106,9 +106,10 @@ impl Claims {
     }
 
     /// The budget and the units, or `None` if the limit does not count this request.
+    #[inline(always)]
     pub fn of(&self, request: Request) -> Option<(BudgetKey, u64)> {
         let (mut part, units) = self.by_operation[request.operation.map_or(0, |id| id.index() + 1)];
-        if request.status.is_some_and(|status| self.free_statuses.contains(&status)) {
+        if units == 0 || self.free_statuses.iter().any(|&free| Some(free) == request.status) {
             return None;
         } else if self.by_endpoint && request.operation.is_none() {
             // The high bit keeps these apart from the operations' numbers.
@@ -122,6 +123,6 @@ impl Claims {
         };
         let address = if self.by_address { request.caller.address } else { 0 };
         let own = || request.cost.estimated.get((*self.metered.get(request.operation?.index())?)?);
-        (units > 0).then(|| (BudgetKey { holder, address, part }, own().unwrap_or(units)))
+        Some((BudgetKey { holder, address, part }, own().unwrap_or(units)))
     }
 }

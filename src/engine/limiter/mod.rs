@@ -17,6 +17,7 @@ mod token_bucket;
 mod usage;
 
 use budgets::Budgets;
+pub use budgets::Spent;
 pub use claim::{BudgetKey, Claims, Request};
 pub use meter::Meter;
 pub use replay::{Cause, Confidence, Instants, Reading, Replay};

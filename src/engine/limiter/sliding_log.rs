@@ -9,13 +9,16 @@ use crate::model::time::{Rate, Span, Time};
 pub struct Spending {
     entries: VecDeque<(Time, u64)>,
     forgotten: u64,
+    total: u64,
 }
 
 impl Spending {
     /// Entries in one `grain` of time merge into the later one, which bounds their number.
     /// A time before the last entry's counts as that entry's.
+    #[inline]
     pub fn add(&mut self, time: Time, units: u64, grain: Span) {
-        let (total, is_new) = (self.total() + units, self.entries.capacity() == 0);
+        self.total += units;
+        let (total, is_new) = (self.total, self.entries.capacity() == 0);
         match self.entries.back_mut() {
             Some(last) if time <= last.0 || (grain > Span::ZERO && time.floor(grain) <= last.0) => {
                 *last = (time.max(last.0), total);
@@ -28,28 +31,28 @@ impl Spending {
 
     /// Drops the oldest entries for as long as `is_stale` says so, given an entry's time and the units since.
     pub fn forget(&mut self, is_stale: impl Fn(Time, u64) -> bool) {
-        let total = self.total();
-        while let Some((_, running)) = self.entries.pop_front_if(|&mut (time, running)| is_stale(time, total - running))
+        while let Some(&(time, running)) = self.entries.front()
+            && is_stale(time, self.total - running)
         {
             self.forgotten = running;
+            self.entries.pop_front();
         }
-    }
-
-    fn total(&self) -> u64 {
-        self.entries.back().map_or(self.forgotten, |&(_, total)| total)
     }
 
     /// The units spent at `from` or later.
     pub fn since(&self, from: Time) -> u64 {
+        if self.entries.front().is_none_or(|&(time, _)| time >= from) {
+            return self.total - self.forgotten;
+        }
         // A busy log has dropped nearly all that is stale, and a search of it would miss the cache at every step.
         let near_front = self.entries.iter().take(8).position(|&(time, _)| time >= from);
         let older = near_front.unwrap_or_else(|| self.entries.partition_point(|&(time, _)| time < from));
-        self.total() - older.checked_sub(1).map_or(self.forgotten, |last| self.entries[last].1)
+        self.total - older.checked_sub(1).map_or(self.forgotten, |last| self.entries[last].1)
     }
 
     /// The time of the newest entry that must leave before at most `kept` units remain.
     pub(super) fn last_to_leave(&self, kept: u64) -> Option<Time> {
-        let must_leave = self.total().checked_sub(kept).filter(|&running| running > self.forgotten)?;
+        let must_leave = self.total.checked_sub(kept).filter(|&running| running > self.forgotten)?;
         // A full log is the common case, and there only the oldest entry has to go.
         let at = match self.entries.front() {
             Some(&(_, running)) if running >= must_leave => 0,
@@ -88,7 +91,8 @@ impl SlidingLog {
         let grain = if limit > Self::EXACT_UP_TO { period.nanos() / Self::EXACT_UP_TO } else { 0 };
         self.spending.add(now, units, Span::from_nanos(grain));
         // A second period is kept because a replay also asks about instants a little before its last charge.
-        self.spending.forget(|time, units_since| units_since >= limit || time + period * 2 <= now);
+        let stale = now.nanos().checked_sub((period * 2).nanos());
+        self.spending.forget(|time, units_since| units_since >= limit || Some(time.nanos()) <= stale);
     }
 
     pub fn used(&self, now: Time) -> u64 {

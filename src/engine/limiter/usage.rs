@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Limiter, Request};
+use super::{Limiter, Request, Spent};
 use crate::model::attempt::Attempt;
 use crate::model::outcome::Outcome;
-use crate::model::policy::{Policy, Quota};
+use crate::model::policy::{LimitId, Policy, Quota};
 use crate::model::time::Time;
 
 /// Takes attempts in the order that they were sent.
@@ -33,7 +33,8 @@ impl Usage {
         &self.limiter
     }
 
-    pub fn count(&mut self, attempt: &Attempt) {
+    /// Tells `on_spent` what an admitted attempt spends under each limit.
+    pub fn count(&mut self, attempt: &Attempt, mut on_spent: impl FnMut(LimitId, Spent)) {
         let (now, request) = (attempt.sent, Request::from(attempt));
         while let Some(entry) = self.in_flight.as_mut().and_then(BTreeMap::last_entry)
             && entry.key().0.0 <= now
@@ -43,7 +44,11 @@ impl Usage {
         if let Some(limit) = attempt.limit.filter(|_| attempt.outcome == Outcome::Refused) {
             self.limiter.charge_refused(now, request, limit);
         } else if attempt.outcome.was_admitted() {
-            self.limiter.charge(now, request);
+            for (index, budgets) in self.limiter.limits.iter_mut().enumerate() {
+                if let Some(spent) = budgets.spend(now, request) {
+                    on_spent(LimitId::new(index), spent);
+                }
+            }
             if let Some(in_flight) = &mut self.in_flight {
                 self.seen += 1;
                 in_flight.insert((Reverse(attempt.answered), self.seen), request);

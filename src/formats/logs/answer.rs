@@ -52,7 +52,9 @@ impl<'a> LoggedAnswerReader<'a> {
     }
 
     pub fn read(&mut self, record: &Record, status: Option<u16>, answered: Time) -> (Outcome, Wait) {
-        self.headers.clear();
+        if !self.headers.is_empty() {
+            self.headers.clear();
+        }
         for (place, value) in record.headers() {
             self.headers.extend(HeaderValue::from_str(value).map(|value| (self.names[place].clone(), value)));
         }

@@ -3,10 +3,12 @@
 use super::answer::{self, LoggedAnswerReader};
 use super::columns::{Column, Columns, LogField, Writer};
 use super::dialects::DIALECTS;
+use super::entry::MOST_LAYERS;
 use super::format::Format;
 use super::labels::{LoggedCredential, without_scheme};
 use super::paths::{key_in_query, split_request, without_stage};
 use super::record::Record;
+use super::shapes::{RecentShapes, ValuePlace};
 use super::timing::Timing;
 use super::{Collected, Options, Stop, Trouble, mentions};
 use crate::analysis::audit::{Link, Row};
@@ -40,6 +42,9 @@ pub struct Intake<'a> {
     /// Kept between entries, so that reading allocates nothing.
     pub path: String,
     pub spare_records: Vec<Record>,
+    pub values: Vec<ValuePlace>,
+    /// For each layer of envelopes.
+    pub shapes: [RecentShapes; MOST_LAYERS],
     /// Whether the first request is in a server's layout.
     pub is_servers: bool,
     /// The status of the first answer that is no refusal by the policy, but looks like one.
@@ -78,6 +83,8 @@ impl<'a> Intake<'a> {
             service: String::new(),
             path: String::new(),
             spare_records: Vec::new(),
+            values: Vec::new(),
+            shapes: Default::default(),
             is_servers: false,
             suspect_status: None,
             statusless: Statusless::default(),

@@ -12,9 +12,11 @@ use super::columns::{Column, Columns, LogField};
 use super::documents;
 use super::intake::Intake;
 use super::record::Record;
+use super::shapes::ValuePlace;
 
 /// Objects nested deeper than this are passed over.
 const DEEPEST: usize = 6;
+const MOST_SHAPED_VALUES: usize = 1000;
 
 /// What a text has turned out to be.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,25 +31,35 @@ pub enum Parsed {
 
 /// `layer` counts the envelopes around the text.
 pub fn fill(text: &str, layer: usize, intake: &mut Intake<'_>) -> Parsed {
+    let Intake { columns, record, path, shapes, values, .. } = intake;
+    if let Some(dialect) = shapes[layer].fill(text, record) {
+        columns.use_dialect(dialect);
+        return Parsed::Object;
+    }
     let text = without_half_characters(text);
-    let Intake { columns, record, path, .. } = intake;
-    columns.in_dialect(layer, |columns| {
+    let (parsed, is_plain) = columns.in_dialect(layer, |columns| {
         record.clear();
         path.clear();
-        let mut flattening = Flattening { columns, record, path, has_list: false };
+        values.clear();
+        let mut flattening = Flattening { columns, record, path, values, is_plain: true, has_list: false };
         let mut input = Jiter::new(text.as_bytes()).with_allow_inf_nan();
         let read = if text.starts_with('[') {
             input.next_skip().and_then(|()| flattening.pairs(&text, 0))
         } else {
             flattening.object(&mut input, &text, 0)
         };
-        match (read, text.get(input.current_index()..).unwrap_or_default().trim_start().bytes().next()) {
+        let parsed = match (read, text.get(input.current_index()..).unwrap_or_default().trim_start().bytes().next()) {
             (Ok(()), None) if flattening.has_list => Parsed::Holder,
             (Ok(()), None) => Parsed::Object,
             (Ok(()), Some(b'{')) => Parsed::Several,
             _ => Parsed::Broken,
-        }
-    })
+        };
+        (parsed, flattening.is_plain)
+    });
+    if parsed == Parsed::Object && is_plain {
+        shapes[layer].learn(&text, values, columns.dialect());
+    }
+    parsed
 }
 
 pub fn has_status(object: &str, intake: &mut Intake<'_>) -> bool {
@@ -78,6 +90,9 @@ struct Flattening<'a, 'b> {
     columns: &'a mut Columns<'b>,
     record: &'a mut Record,
     path: &'a mut String,
+    values: &'a mut Vec<ValuePlace>,
+    /// Whether the names alone say what each value is, so that `values` give the object's shape.
+    is_plain: bool,
     has_list: bool,
 }
 
@@ -107,12 +122,16 @@ impl Flattening<'_, '_> {
         let start = input.current_index();
         input.known_skip(value)?;
         let raw = &text[start..input.current_index()];
+        self.is_plain &= value != Peek::Object && self.values.len() < MOST_SHAPED_VALUES;
+        if self.is_plain {
+            self.values.push((start..input.current_index(), column));
+        }
         if let Some(column) = column {
             self.record.set(column, &text_of(raw));
             if value == Peek::Object && depth < DEEPEST && !self.record.has_http_status() {
                 self.quoted_status(column, raw, depth)?;
             }
-        } else if value == Peek::Array && raw[1..].trim_start().starts_with(['{', '[']) && depth < DEEPEST {
+        } else if value == Peek::Array && holds_records(raw) && depth < DEEPEST {
             self.has_list |=
                 depth <= 2 && !self.record.has_http_status() && documents::is_list(&self.path.as_bytes()[parent..]);
             self.path.push('.');
@@ -136,6 +155,7 @@ impl Flattening<'_, '_> {
     /// Reads `[{"key": NAME, "value": VALUE}, ...]` as an object. Any other array is passed over.
     #[inline(never)]
     fn pairs(&mut self, array: &str, depth: usize) -> Result<(), JiterError> {
+        self.is_plain = false;
         let (mut input, parent) = (Jiter::new(array.as_bytes()), self.path.len());
         let mut next = input.next_array()?;
         while next == Some(Peek::Object) {
@@ -164,6 +184,10 @@ impl Flattening<'_, '_> {
     }
 }
 
+pub fn holds_records(array: &str) -> bool {
+    array[1..].trim_start().starts_with(['{', '['])
+}
+
 /// OpenTelemetry wraps each value in its type, as in `{"intValue": "429"}`. Of a list, the first counts.
 fn untyped(mut value: &str) -> &str {
     for _ in 0..DEEPEST {
@@ -190,7 +214,7 @@ fn untyped(mut value: &str) -> &str {
 struct Unescaped<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Go programs write each header as a list, whose first value counts.
-fn text_of(value: &str) -> Cow<'_, str> {
+pub fn text_of(value: &str) -> Cow<'_, str> {
     let string = |quoted| serde_json::from_str(quoted).map_or(Cow::Borrowed(quoted), |Unescaped(text)| text);
     match value.as_bytes() {
         [b'"', inner @ .., b'"'] if memchr::memchr(b'\\', inner).is_none() => Cow::Borrowed(&value[1..value.len() - 1]),

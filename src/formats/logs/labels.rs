@@ -60,10 +60,11 @@ pub struct Labels {
 
 /// The secret in an `Authorization` value.
 pub fn without_scheme(value: &str) -> &str {
-    let is_scheme =
-        |word: &str| ["bearer", "basic", "token", "apikey"].iter().any(|one| one.eq_ignore_ascii_case(word));
-    let parts = value.split_once(char::is_whitespace);
-    parts.filter(|(word, _)| is_scheme(word)).map_or(value, |(_, rest)| rest.trim_start())
+    let after = |scheme: &str| {
+        let (word, rest) = value.split_at_checked(scheme.len())?;
+        (rest.starts_with(char::is_whitespace) && word.eq_ignore_ascii_case(scheme)).then(|| rest.trim_start())
+    };
+    ["bearer", "basic", "token", "apikey"].into_iter().find_map(after).unwrap_or(value)
 }
 
 impl Labels {

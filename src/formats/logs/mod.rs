@@ -26,6 +26,7 @@ mod paths;
 mod record;
 mod repeats;
 mod rows;
+mod shapes;
 mod source;
 mod spool;
 mod table;

@@ -33,6 +33,16 @@ impl FromStr for TimeUnit {
     }
 }
 
+/// The powers of ten that 64 bits hold.
+const POWERS: [u64; 20] = {
+    let (mut powers, mut place) = ([1; 20], 1);
+    while place < 20 {
+        powers[place] = powers[place - 1] * 10;
+        place += 1;
+    }
+    powers
+};
+
 /// `digits` times ten to the power of `exponent`. Never negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decimal {
@@ -43,31 +53,40 @@ pub struct Decimal {
 impl Decimal {
     /// Reads `12`, `12.5`, `12,5` or `1.25e1`.
     pub fn parse(text: &str) -> Option<Self> {
-        let (mut digits, mut exponent, mut in_fraction, mut any) = (0u64, 0i32, false, false);
-        for (at, byte) in text.bytes().enumerate().take(64) {
-            match byte {
-                b'0'..=b'9' if digits < 10u64.pow(18) => {
-                    digits = digits * 10 + u64::from(byte - b'0');
-                    exponent -= i32::from(in_fraction);
-                    any = true;
-                }
-                b'0'..=b'9' => exponent += i32::from(!in_fraction),
-                b'.' | b',' if !in_fraction => in_fraction = true,
-                b'e' | b'E' => {
-                    exponent += i32::from(text[at + 1..].parse::<i8>().ok()?);
-                    break;
-                }
-                _ => return None,
+        let (mut number, mut rest) = (Self { digits: 0, exponent: 0 }, text.as_bytes());
+        let mut count = number.take_digits(&mut rest);
+        if let [b'.' | b',', fraction @ ..] = rest {
+            rest = fraction;
+            let places = number.take_digits(&mut rest);
+            (count, number.exponent) = (count + places, number.exponent - places);
+        }
+        match rest {
+            [] => {}
+            [b'e' | b'E', power @ ..] => number.exponent += i32::from(str::from_utf8(power).ok()?.parse::<i8>().ok()?),
+            _ => return None,
+        }
+        (count > 0 && text.len() <= 64).then_some(number)
+    }
+
+    /// Moves the digits that `text` begins with into the number, and counts them. Those that do not fit become zeros.
+    fn take_digits(&mut self, text: &mut &[u8]) -> i32 {
+        let length = text.len();
+        while let [digit @ b'0'..=b'9', rest @ ..] = *text {
+            *text = rest;
+            if self.digits < POWERS[18] {
+                self.digits = self.digits * 10 + u64::from(digit - b'0');
+            } else {
+                self.exponent += 1;
             }
         }
-        (any && text.len() <= 64).then_some(Self { digits, exponent })
+        (length - text.len()) as i32
     }
 
     fn shifted(self, places: i32) -> u64 {
-        match self.exponent + places {
-            0 => self.digits,
-            up @ 0.. => self.digits.saturating_mul(10u64.saturating_pow(up.unsigned_abs())),
-            down => 10u64.checked_pow(down.unsigned_abs()).map_or(0, |scale| self.digits / scale),
+        let places = self.exponent + places;
+        match POWERS.get(places.unsigned_abs() as usize) {
+            scale if places >= 0 => self.digits.saturating_mul(scale.copied().unwrap_or(u64::MAX)),
+            scale => scale.map_or(0, |scale| self.digits / scale),
         }
     }
 

@@ -53,13 +53,14 @@ impl Read for Failing {
 pub struct Lines<'a> {
     text: LogText<'a>,
     line: Vec<u8>,
+    mended: String,
     number: u64,
     after_cr: bool,
 }
 
 impl<'a> Lines<'a> {
     pub const fn new(text: LogText<'a>) -> Self {
-        Self { text, line: Vec::new(), number: 0, after_cr: false }
+        Self { text, line: Vec::new(), mended: String::new(), number: 0, after_cr: false }
     }
 
     /// The next line's number from 1, and its text unless it is too long.
@@ -85,10 +86,13 @@ impl<'a> Lines<'a> {
         self.number += 1;
         if self.line.len() > LONGEST_LINE {
             return Ok(Some((self.number, None)));
-        } else if !self.line.is_ascii() {
-            // Each of several joined files may begin with a byte-order mark.
-            self.line = String::from_utf8_lossy(&self.line).trim_start_matches('\u{feff}').as_bytes().to_vec();
         }
-        Ok(Some((self.number, Some(str::from_utf8(&self.line).unwrap_or_default()))))
+        // This checks a word at a time, where the lossy conversion takes each byte.
+        let line = str::from_utf8(&self.line).unwrap_or_else(|_| {
+            self.mended = String::from_utf8_lossy(&self.line).into_owned();
+            &self.mended
+        });
+        // Each of several joined files may begin with a byte-order mark.
+        Ok(Some((self.number, Some(line.trim_start_matches('\u{feff}')))))
     }
 }

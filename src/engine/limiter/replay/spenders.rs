@@ -27,6 +27,14 @@ impl RecentSpenders {
     }
 
     pub fn add(&mut self, job: JobId, units: u64) {
+        if let [(only, held)] = &mut self.by_job[..]
+            && *only == job
+            && self.runs.len() == 1
+        {
+            self.total = self.capacity.min(self.total + units);
+            (*held, self.runs[0].1) = (self.total, self.total);
+            return;
+        }
         let lump = self.capacity / EXACT_UP_TO;
         let recent = self.runs.iter_mut().rev().take(if lump > 1 { self.by_job.len() * 2 } else { 1 });
         match recent.enumerate().find(|(back, run)| run.0 == job && (*back == 0 || run.1 < lump)) {

@@ -205,6 +205,39 @@ fn odd_values_in_fields_of_no_interest_cost_no_line() {
 }
 
 #[test]
+fn a_json_line_reads_the_same_whatever_line_came_before() {
+    let values = [
+        "429",
+        "\"503\"",
+        "null",
+        "NaN",
+        "4 29",
+        "[\"429\"]",
+        "[]",
+        r#"[{"key":"status","value":500}]"#,
+        "{}",
+        r#"{"status":404}"#,
+        r#""\u0034\u00329""#,
+        r#""\ud83d""#,
+        "\"a\tb\"",
+        r#""a","status":"200""#,
+        " 200 ",
+        "\"",
+    ];
+    let read = |lines: &[&str]| {
+        let mut log = log(format!("{{\"ts\":1800000000,\"code\":200}}\n{}\n", lines.join("\n")), &[]);
+        let last = rows(&mut log).into_iter().find(|row| row.line == lines.len() as u64 + 1);
+        last.map(|row| (row.attempt.status, row.attempt.operation, row.attempt.sent))
+    };
+    for name in ["status", "response", "error", "attributes", "path"] {
+        let line = |value| format!(r#"{{"time":1800000001,"{name}":{value},"uri":"/contacts.list","code":201}}"#);
+        for (before, value) in values.into_iter().flat_map(|before| values.map(|value| (before, value))) {
+            assert_eq!(read(&[&line(before), &line(value)]), read(&[&line(value)]), "{name}: {before}, then {value}");
+        }
+    }
+}
+
+#[test]
 fn times_are_read_in_any_spelling() {
     for time in [
         "2027-01-13 15:30:00+05:30",
