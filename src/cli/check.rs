@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::Write;
 
 use anyhow::Context;
+use tiny_sort::stable::sort;
 
 use super::exit::Exit;
 use super::output::{Output, ScenarioArgs, note};
@@ -83,7 +84,7 @@ fn length(text: &str) -> Result<Span, String> {
 impl CheckArgs {
     fn amend(&self, options: &mut CheckOptions) {
         options.drills.extend(&self.drill);
-        options.drills.sort();
+        sort(&mut options.drills);
         options.drills.dedup();
         options.time_limit = self.time_limit.unwrap_or(options.time_limit);
         options.run_for = self.run_for.or(options.run_for);

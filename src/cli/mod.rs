@@ -60,6 +60,12 @@ enum Subcommands {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    // A release build aborts on a panic, which could leave the keys in a core dump.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
     if let Some(exit) = crate::net::sandbox::run_as_helper() {
         return exit;
     }

@@ -3,7 +3,6 @@
 use super::exit::Exit;
 use super::output::print;
 use crate::model::failure::Failure;
-use crate::model::summary::Summary;
 
 /// Print the JSON Schema of scenario files or of summary.json
 #[derive(clap::Args, Debug)]
@@ -23,8 +22,8 @@ enum SchemaOf {
 
 pub fn run(args: SchemaArgs) -> Result<Exit, Failure> {
     let schema = match args.of {
-        SchemaOf::Scenario => crate::formats::scenario::schema(),
-        SchemaOf::Summary => schemars::schema_for!(Summary),
+        SchemaOf::Scenario => include_str!("../../schemas/scenario.json"),
+        SchemaOf::Summary => include_str!("../../schemas/summary.json"),
     };
-    print(format!("{:#}", schema.as_value())).map(|()| Exit::Held)
+    print(schema.trim_end()).map(|()| Exit::Held)
 }

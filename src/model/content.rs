@@ -9,6 +9,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use indexmap::IndexMap;
 use serde_json::Value;
+use tiny_sort::stable::sort_by_key;
 
 use crate::model::hash::hash;
 use crate::model::time::Time;
@@ -87,7 +88,7 @@ impl Content {
         reader.add_body(unpacked(head, body).as_deref().unwrap_or(&body[..body.len().min(MOST_READ_BYTES)]), boundary);
 
         let mut fields: Vec<ContentField> = reader.fields.into_values().collect();
-        fields.sort_by_key(|field| field.name);
+        sort_by_key(&mut fields, |field| field.name);
         let mut values = reader.values;
         values.sort_unstable();
         values.dedup_by_key(|value| value.hash);

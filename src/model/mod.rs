@@ -5,6 +5,7 @@ pub mod check;
 pub mod content;
 pub mod failure;
 pub mod hash;
+pub mod order;
 pub mod outcome;
 pub mod payload;
 pub mod policy;

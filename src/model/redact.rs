@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use aho_corasick::AhoCorasick;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use regex_lite::Regex;
+use tiny_sort::stable::sort_by_key;
 
 use super::words::{clipped, printable};
 
@@ -94,7 +95,7 @@ impl Redactor {
                     || (is_edge(text[..one.start()].chars().next_back()) && is_edge(text[one.end()..].chars().next()))
             })
             .collect();
-        found.sort_by_key(|one| (one.start(), std::cmp::Reverse(one.end()), one.pattern()));
+        sort_by_key(&mut found, |one| (one.start(), std::cmp::Reverse(one.end()), one.pattern()));
         let (mut shown, mut copied) = (String::new(), 0);
         for one in found {
             if one.start() >= copied {

@@ -1,12 +1,12 @@
 //! `[support]`: what a request to the vendor's support says besides its figures.
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::model::attempt::Names;
 
 /// Who asks for more, and why.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct SupportDetails {
     /// The account, as the vendor knows it.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::stretch::{guessed_algorithms, stamped_at_end, with_best_algorithms};
 use super::{Route, Row};
@@ -102,7 +103,7 @@ impl Basis {
         let rival = is_in_doubt.then(|| {
             let mut shifted: Vec<Row> =
                 rows.iter().map(|row| Row { attempt: stamped_at_end(&row.attempt), ..*row }).collect();
-            shifted.sort_by_key(|row| row.attempt.sent);
+            sort_by_key(&mut shifted, |row| row.attempt.sent);
             on(&shifted)
         });
         let note = match rival.filter(|rival| rival.misfits * 2 < basis.misfits) {

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use crate::engine::limiter::{Cause, Confidence};
 use crate::model::attempt::{JobId, Names};
+use crate::model::order::sort_by_value;
 use crate::model::summary::LimitBlame;
 
 /// The job with most of a budget.
@@ -53,8 +54,8 @@ impl BudgetBlame {
         let mut used_by: IndexMap<_, _> =
             jobs().zip(self.held.iter().map(|&held| percent(held))).filter(|&(_, share)| share > 0.0).collect();
         let mut hurt: IndexMap<_, _> = jobs().zip(self.hurt).filter(|&(_, refusals)| refusals > 0).collect();
-        used_by.sort_by(|_, a, _, b| b.total_cmp(a));
-        hurt.sort_by(|_, a, _, b| b.cmp(a));
+        sort_by_value(&mut used_by, |a, b| b.total_cmp(a));
+        sort_by_value(&mut hurt, |a, b| b.cmp(a));
         LimitBlame { used_by, hurt, ..self.counts }
     }
 }

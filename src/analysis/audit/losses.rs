@@ -9,6 +9,7 @@ use super::{Link, Row};
 use crate::analysis::judge::{EXPECTED_FOR, invites_retry};
 use crate::model::attempt::{Attempt, Names, Vantage};
 use crate::model::hash::hash;
+use crate::model::order::sort_by_value;
 use crate::model::outcome::Outcome;
 use crate::model::summary::LostCalls;
 use crate::model::time::{Span, Time};
@@ -90,7 +91,7 @@ impl Losses {
         });
         let mut lost: IndexMap<_, _> =
             names.jobs.iter().cloned().zip(bounds).filter(|(_, lost)| lost.lost_at_most > 0).collect();
-        lost.sort_by_key(|_, lost| std::cmp::Reverse((lost.lost_at_most, lost.lost_at_least)));
+        sort_by_value(&mut lost, |a, b| (b.lost_at_most, b.lost_at_least).cmp(&(a.lost_at_most, a.lost_at_least)));
         lost
     }
 }

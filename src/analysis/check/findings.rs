@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use tiny_sort::stable::sort_by_key;
+
 use super::drill::{Drill, ENDLESS, UNANNOUNCED};
 use super::drilled_api::CheckContext;
 use super::episode::{Episode, Return, UNDER_WAY};
@@ -115,7 +117,7 @@ impl<'a> DrilledCall<'a> {
             earlier = Some(attempt);
             attempts.push(attempt);
         }
-        attempts.sort_by_key(|attempt| attempt.answered);
+        sort_by_key(&mut attempts, |attempt| attempt.answered);
         let mut judge = Judge::with_allowance(&self.context.policy, Vantage::SERVER, in_flight);
         attempts.iter().for_each(|attempt| judge.observe(attempt));
         judge.finish(&self.context.names(), self.run.process.started)

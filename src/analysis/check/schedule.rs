@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use tiny_sort::stable::sort_by_key;
+
 use super::drill::{Drill, DrillTask, NamedDrill, Reach, SHORT_WAIT};
 use super::drilled_api::{CheckContext, DrilledApi};
 use super::episode::Episode;
@@ -107,7 +109,7 @@ impl Schedule {
     fn packed(&self) -> Vec<Vec<DrillTask>> {
         let mut pending = self.pending.clone();
         // Waits go first, since their retries show how to recognise the others'. A 402 ends most programs.
-        pending.sort_by_key(|task| (!matches!(task.drill, Drill::Wait(..)), task.drill == Drill::Balance));
+        sort_by_key(&mut pending, |task| (!matches!(task.drill, Drill::Wait(..)), task.drill == Drill::Balance));
         let mut runs: Vec<Vec<DrillTask>> = Vec::new();
         for task in pending {
             let goes_with = |other: &DrillTask| {

@@ -2,6 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
+use tiny_sort::stable::sort_by_key;
 
 use super::candidate::Candidate;
 use super::routes::Classes;
@@ -57,7 +58,7 @@ fn names(candidate: &Candidate) -> Vec<String> {
     };
     let (mut names, mut lengths) = (vec![String::new(); candidate.limits.len()], lengths.iter());
     let mut order: Vec<usize> = (0..names.len()).collect();
-    order.sort_by_key(|&at| candidate.limits[at].window());
+    sort_by_key(&mut order, |&at| candidate.limits[at].window());
     for (place, at) in order.into_iter().enumerate() {
         names[at] = match candidate.limits[at].is_cap() {
             true if place == 0 => "in_flight".to_owned(),

@@ -1,6 +1,7 @@
 //! A policy under trial, small enough to copy and compare by the thousand.
 
 use smallvec::SmallVec;
+use tiny_sort::stable::sort_by_key;
 
 use super::round::{count_price, period_price, rate_price};
 use super::routes::RouteCosts;
@@ -197,7 +198,7 @@ impl Candidate {
             _ => stacking,
         };
         if stacking != Stacking::Chain {
-            limits.sort_by_key(|limit| (limit.window(), limit.units));
+            sort_by_key(&mut limits, |limit| (limit.window(), limit.units));
         }
         for limit in &mut limits {
             limit.counts_refused &= stacking != Stacking::Atomic;
@@ -232,7 +233,7 @@ impl Candidate {
     /// The limits, shortest window first.
     pub fn by_window(&self) -> Guesses {
         let mut limits = self.limits.clone();
-        limits.sort_by_key(|limit| (limit.window(), limit.units));
+        sort_by_key(&mut limits, |limit| (limit.window(), limit.units));
         limits
     }
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::routes::Classes;
 use crate::engine::limiter::Instants;
@@ -96,7 +97,7 @@ impl Evidence {
             outcome => outcome == Outcome::Refused || outcome.was_admitted(),
         };
         let mut attempts: Vec<&Attempt> = attempts.iter().filter(was_decided).filter(|one| !one.drilled).collect();
-        attempts.sort_by_key(|attempt| attempt.sent);
+        sort_by_key(&mut attempts, |attempt| attempt.sent);
         let latency = |outcome, share| {
             let alike = attempts.iter().filter(|attempt| attempt.outcome == outcome);
             quantile(alike.map(|attempt| attempt.latency()).collect(), share).unwrap_or_default()
@@ -207,7 +208,7 @@ impl Evidence {
         // A holder that is always refused shows as little of the limit as one that never is.
         let telling = |holder: usize| tallies[holder].0.min(tallies[holder].1 - tallies[holder].0);
         let mut order: Vec<usize> = (0..tallies.len()).collect();
-        order.sort_by_key(|&holder| Reverse(telling(holder)));
+        sort_by_key(&mut order, |&holder| Reverse(telling(holder)));
         let (mut kept, mut size) = (vec![false; tallies.len()], 0);
         for holder in order {
             if size == 0 || size + tallies[holder].1 <= most {

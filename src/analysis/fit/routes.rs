@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use http::Method;
 use indexmap::IndexSet;
+use tiny_sort::stable::sort_by_key;
 
 use crate::model::attempt::Attempt;
 use crate::model::policy::Operation;
@@ -55,7 +56,7 @@ impl Classes {
             counts.get_mut(operation.index()).into_iter().for_each(|count| *count += 1);
         }
         let mut busiest: Vec<usize> = (0..operations.len()).collect();
-        busiest.sort_by_key(|&at| Reverse(counts[at]));
+        sort_by_key(&mut busiest, |&at| Reverse(counts[at]));
         let is_pooled = operations.len() > MOST_CLASSES;
         let apart = if is_pooled { MOST_CLASSES - POOLED.len() - 1 } else { MOST_CLASSES };
         let (mut classes, mut by_operation) = (IndexSet::new(), vec![0; operations.len()]);

@@ -4,6 +4,7 @@
 //! Each promising result is improved by small changes until none helps.
 
 use indexmap::{IndexMap, IndexSet};
+use tiny_sort::stable::sort_by;
 
 use super::candidate::{Candidate, Guess};
 use super::evidence::{Evidence, Portion};
@@ -224,7 +225,7 @@ impl<'a> CandidateSearch<'a> {
         });
         let earned = finished().filter(|(candidate, misfit)| misfit.errors() < to_beat[candidate.limits.len()]);
         let mut ranked: Vec<Scored> = earned.map(|(candidate, misfit)| self.scored(candidate, misfit)).collect();
-        ranked.sort_by(|a, b| a.score.total_cmp(&b.score));
+        sort_by(&mut ranked, |a, b| a.score.total_cmp(&b.score));
         let bound = ranked.first().map_or(0.0, |best| best.score * 1.1 + HOPELESS);
         ranked.retain(|scored| scored.score <= bound);
         ranked

@@ -9,6 +9,7 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
+use tiny_sort::stable::{sort_by, sort_by_key};
 
 use super::candidate::{Candidate, Form, Guess};
 use super::evidence::{Evidence, Portion};
@@ -119,7 +120,7 @@ impl<'a> LimitSweep<'a> {
             }
             let to_beat = best_of(&found).map_or(0.0, |best| best.score * COSTS_MUST_LEAVE);
             starts.retain(|start| !start.needs_block && start.limit.sharing == best.limit.sharing);
-            starts.sort_by(|a, b| a.score.total_cmp(&b.score));
+            sort_by(&mut starts, |a, b| a.score.total_cmp(&b.score));
             let mut forms = IndexSet::new();
             starts.retain(|start| forms.insert(start.limit.form));
             starts.truncate(if self.holds_any { 1 } else { 4 });
@@ -132,7 +133,7 @@ impl<'a> LimitSweep<'a> {
                 let Some(best) = best_of(&costed).filter(is_new) else { break };
                 starts = self.of_forms(best.limit, CountedRefusals::default(), &Form::USUAL);
                 starts.retain(|start| !start.needs_block);
-                starts.sort_by(|a, b| a.score.total_cmp(&b.score));
+                sort_by(&mut starts, |a, b| a.score.total_cmp(&b.score));
                 starts.truncate(3);
             }
             found.extend(costed.into_iter().filter(|one| one.score < to_beat * if self.holds_any { 1.0 } else { 2.0 }));
@@ -154,7 +155,7 @@ impl<'a> LimitSweep<'a> {
                 found.extend(self.of_forms(base, counting, forms));
             }
         }
-        found.sort_by(|a, b| a.score.total_cmp(&b.score));
+        sort_by(&mut found, |a, b| a.score.total_cmp(&b.score));
         let (mut seen, mut left) = (IndexSet::new(), KEPT);
         found.retain(|proposal| {
             let left = &mut left[usize::from(proposal.needs_block)];
@@ -172,10 +173,10 @@ impl<'a> LimitSweep<'a> {
             let (_, open, all) = &mut counts[sample.class()];
             (*open, *all) = (*open + f64::from(is_open), *all + f64::from(is_open || !sample.refused));
         }
-        counts.sort_by(|a, b| b.1.total_cmp(&a.1));
+        sort_by(&mut counts, |a, b| b.1.total_cmp(&a.1));
         let mut groups = self.evidence.classes.groups(counts.iter().take(MOST_SINGLED_OUT).map(|count| count.0));
         // The routes that are refused far more often than the rest.
-        counts.sort_by(|a, b| (b.1 / b.2).total_cmp(&(a.1 / a.2)));
+        sort_by(&mut counts, |a, b| (b.1 / b.2).total_cmp(&(a.1 / a.2)));
         let share = |place: usize| counts[place].1 / counts[place].2 + 0.01;
         let drop = |&place: &usize| share(place - 1) / share(place);
         let split = (1..counts.len()).max_by(|a, b| drop(a).total_cmp(&drop(b)));
@@ -259,7 +260,7 @@ impl<'a> LimitSweep<'a> {
         let is_cap_tried = self.evidence.shows_overlap && !counting.own && !counting.others;
         let mut kept = Vec::from_iter(is_cap_tried.then(|| self.pass(base, counting)[0]));
         let mut keep = |mut found: Vec<Proposal>| {
-            found.sort_by(|a, b| a.score.total_cmp(&b.score));
+            sort_by(&mut found, |a, b| a.score.total_cmp(&b.score));
             for needs_block in [false, true] {
                 kept.extend(found.iter().filter(|one| one.needs_block == needs_block).take(KEPT_PER_FORM));
             }
@@ -312,7 +313,7 @@ impl<'a> LimitSweep<'a> {
             (!spend.refused).then(|| (last, spend.at - last + self.evidence.doubt))
         };
         let mut reopenings: Vec<_> = self.spends.iter().filter_map(reopening).collect();
-        reopenings.sort_by_key(|&(_, length)| length);
+        sort_by_key(&mut reopenings, |&(_, length)| length);
         reopenings.truncate(24);
         reopenings
     }

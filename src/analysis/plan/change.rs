@@ -1,5 +1,7 @@
 //! The changes that a remedy is made of: what each does to a scenario, in words and as `--set`.
 
+use tiny_sort::stable::sort;
+
 use super::pacing;
 use super::paper::{count_of, unit_of};
 use crate::model::attempt::{Caller, JobId, KeyId};
@@ -75,7 +77,7 @@ impl Variant {
 
     pub fn described(&self, changes: &[Change]) -> (Self, Vec<Applied>) {
         let (mut variant, mut changes) = (self.clone(), changes.to_vec());
-        changes.sort_unstable();
+        sort(&mut changes);
         let mut applied = Vec::new();
         for change in changes {
             match change {

@@ -31,6 +31,7 @@ use paper::WorkSize;
 use remedies::Adviser;
 pub use simulation::{Observer, Simulation};
 pub use sweep::SweepValues;
+use tiny_sort::stable::sort_by;
 use trials::{GUESSES, Trials};
 pub use trials::{Halted, PlanForecast, PlanProgress, Watch};
 
@@ -200,7 +201,7 @@ impl<'a> Planner<'a> {
             Ok(SweepPoint { value: value.clone(), x, outlook: self.trials.forecast(variant)?.at_worst() })
         });
         let mut points: Vec<_> = points.collect::<Result<_, _>>()?;
-        points.sort_by(|a, b| a.x.total_cmp(&b.x));
+        sort_by(&mut points, |a, b| a.x.total_cmp(&b.x));
         Ok(Sweep { field: sweep.field.clone(), label: "As written".to_owned(), unit, points })
     }
 

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use super::{Variant, floor};
 use crate::engine::limiter::{BudgetKey, Claims, Request};
 use crate::model::attempt::{JobId, KeyId};
+use crate::model::order::sort_by_value;
 use crate::model::policy::{CalendarUnit, Limit, OperationId, Policy, Quota};
 use crate::model::summary::Need;
 use crate::model::support::OTHER_JOBS;
@@ -252,7 +253,7 @@ fn need(limit: &Limit, policy: &Policy, workload: &Workload, counting: CountedCa
     let parts =
         workload.jobs.iter().zip(&spent).filter_map(|(job, spent)| Some((job.name.clone(), *spent.get(&busiest)?)));
     let mut by_job: IndexMap<String, f64> = parts.filter(|&(_, part)| part > 0.0).collect();
-    by_job.sort_by(|_, a, _, b| b.total_cmp(a));
+    sort_by_value(&mut by_job, |a, b| b.total_cmp(a));
     let allowance = count_of(&limit.quota);
     let headroom_percent = (1.0 - need / allowance as f64) * 100.0;
     Some(Need { need, allowance, unit: unit_of(&limit.quota), headroom_percent, by_job })
@@ -280,7 +281,7 @@ pub fn whole_need(limit: &Limit, Variant { policy, workload }: &Variant) -> Opti
 fn all_needs(policy: &Policy, workload: &Workload, counting: CountedCalls) -> IndexMap<String, Need> {
     let named = |limit: &Limit| Some((limit.name.clone(), need(limit, policy, workload, counting)?));
     let mut needs: IndexMap<_, _> = policy.limits.iter().filter_map(named).collect();
-    needs.sort_by(|_, a, _, b| a.headroom_percent.total_cmp(&b.headroom_percent));
+    sort_by_value(&mut needs, |a, b| a.headroom_percent.total_cmp(&b.headroom_percent));
     needs
 }
 

@@ -1,5 +1,7 @@
 //! Finds the least that makes a scenario fit. Every answer is one that was simulated in every seed.
 
+use tiny_sort::stable::sort;
+
 use super::change::{Change, Variant};
 use super::paper::whole_need;
 use super::trials::{Halted, Trials};
@@ -61,7 +63,7 @@ pub fn least(
     open: &[Change],
 ) -> Result<Option<Found>, Halted> {
     let mut levers: Vec<_> = open.iter().map(|change| change.lever()).collect();
-    levers.sort_unstable();
+    sort(&mut levers);
     levers.dedup();
     for _ in 0..MOST_ROUNDS {
         let mut changes = [fixed, open].concat();
@@ -82,7 +84,7 @@ pub fn least(
         }
         let outlook = trials.forecast(base.with(&changes))?.at_worst();
         if outlook.fits() {
-            changes.sort_unstable();
+            sort(&mut changes);
             return Ok(Some(Found { changes, outlook }));
         }
     }

@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::ops::ControlFlow;
 
+use tiny_sort::stable::sort_by;
+
 use super::objections::{Objection, objections};
 use super::outcome::{LightTally, Outcomes, TrialResult};
 use super::paper::{WorkSize, streams};
@@ -165,7 +167,7 @@ impl<'a> Trials<'a> {
         for step in (1..seeds).filter(|_| !certain) {
             all.iter_mut().zip(self.run_seed(&mut prepared, step, false)?).for_each(|(own, run)| own.runs.push(run));
         }
-        all.sort_by(|a, b| b.badness().partial_cmp(&a.badness()).unwrap_or(Ordering::Equal));
+        sort_by(&mut all, |a, b| b.badness().partial_cmp(&a.badness()).unwrap_or(Ordering::Equal));
         let worst = all[0].worst().clone();
         if self.hard.is_empty() || (!worst.fits() && seeds == self.seeds) {
             self.note_hard(worst.seed.wrapping_sub(prepared.workload.seed) as u32);

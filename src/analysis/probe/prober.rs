@@ -1,5 +1,7 @@
 //! The probe as a state machine: answers and the time go in, and what to do next comes out. It keeps the caps.
 
+use tiny_sort::stable::sort_by_key;
+
 use super::advertised::Advertisements;
 use super::design::Leeway;
 use super::experiment::Experiment;
@@ -131,7 +133,7 @@ impl Prober {
     }
 
     fn move_on(&mut self, left: Leeway) -> ProbeStep {
-        self.attempts.sort_by_key(|attempt| attempt.sent);
+        sort_by_key(&mut self.attempts, |attempt| attempt.sent);
         let next = match (self.forecasts.take(), self.attempts.last()) {
             (Some(forecasts), _) => self.strategy.choose(&forecasts, left),
             (None, Some(last)) => match self.strategy.reflex(&self.experiment, last, left) {
@@ -224,7 +226,7 @@ impl Prober {
 
     /// The best fit so far, and the checks of what the API claimed.
     pub fn finish(mut self) -> Findings {
-        self.attempts.sort_by_key(|attempt| attempt.sent);
+        sort_by_key(&mut self.attempts, |attempt| attempt.sent);
         self.log.retain(|entry| !entry.admitted_s.is_empty() || !entry.refused_s.is_empty());
         let fitted = fit::fit(self.evidence(), &[], Vantage::CLIENT, &self.claims.seeds());
         let limits = fitted.summary.best.as_ref().map_or(&[][..], |best| &best.limits);

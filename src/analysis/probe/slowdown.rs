@@ -1,5 +1,7 @@
 //! Whether a server holds requests back under load.
 
+use tiny_sort::stable::sort_by_key;
+
 use crate::model::attempt::Attempt;
 use crate::model::outcome::Outcome;
 use crate::model::summary::HeldAnswers;
@@ -12,7 +14,7 @@ const FEWEST_HELD: usize = 8;
 /// The first of `attempts` went alone.
 pub fn slowdown(attempts: &[Attempt]) -> Option<HeldAnswers> {
     let mut successes: Vec<_> = attempts.iter().filter(|attempt| attempt.outcome == Outcome::Success).collect();
-    successes.sort_by_key(|attempt| attempt.sent);
+    sort_by_key(&mut successes, |attempt| attempt.sent);
     let alone = successes.first()?.latency();
     // A server whose answers vary has slow ones here and there. A queue holds many in a row.
     let is_held = |attempt: &Attempt| attempt.latency() > alone * HELD.0 + HELD.1;

@@ -17,6 +17,7 @@ use std::rc::Rc;
 use anyhow::Context;
 use confinement::Confinement;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tiny_sort::stable::sort_by_key;
 
 use record::CheckRecord;
 use run_mock::RunMock;
@@ -168,7 +169,7 @@ async fn make_runs(setting: &Rc<Setting>, schedule: &mut Schedule, is_parallel: 
             }
         });
         let mut runs: Vec<_> = made.buffer_unordered(width).try_collect().await?;
-        runs.sort_by_key(|(place, _)| *place);
+        sort_by_key(&mut runs, |(place, _)| *place);
         for (_, run) in runs {
             if run.plan.purpose == RunPurpose::Undisturbed {
                 let (requests, length) = (counted(run.seen.requests, "request"), run.length().in_words());

@@ -6,6 +6,7 @@ use std::path::Path;
 use foldhash::{HashMap, HashSet};
 use http::Method;
 use serde_json::Value;
+use tiny_sort::stable::sort_by_key;
 
 use super::reader::flow_names;
 use crate::engine::client::Call;
@@ -163,7 +164,7 @@ impl Leftovers {
                     .try_for_each(|(name, value)| put(id, row as u64, name, value))?;
             }
         }
-        self.records.sort_by_key(|record| (record.operation, record.number));
+        sort_by_key(&mut self.records, |record| (record.operation, record.number));
         for record in &self.records {
             for (name, value) in &record.ids {
                 put(record.operation, record.number, name, if is_secret(name) { "[masked]" } else { value })?;

@@ -32,6 +32,7 @@ use job::{JobState, Source};
 use lanes::Gate;
 use logins::Logins;
 pub use pacer::{BudgetId, Pacer};
+use tiny_sort::stable::sort_by_key;
 
 use crate::engine::limiter::Request;
 use crate::engine::share::Share;
@@ -153,7 +154,7 @@ impl Client {
 
     pub fn new(policy: &Policy, workload: &Workload, share: &Share, start: Time) -> Self {
         let mut jobs: Vec<_> = workload.job_ids().map(|id| JobState::new(id, workload, share, start)).collect();
-        jobs.sort_by_key(JobState::is_batch);
+        sort_by_key(&mut jobs, JobState::is_batch);
         let stream_lengths = workload.jobs.iter().filter_map(|job| match &job.traffic {
             Traffic::Stream(stream) => Some(stream.staged_length()),
             Traffic::Batch(_) => None,

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use secrecy::{ExposeSecret, SecretString};
+use tiny_sort::stable::{sort, sort_by_key};
 
 use super::Trouble;
 use crate::model::attempt::{Caller, JobId, KeyId, Names};
@@ -142,7 +143,7 @@ impl Labels {
     pub fn finish(mut self) -> (Names, Vec<JobId>) {
         let taken: foldhash::HashSet<String> = self.keys.iter().filter_map(|key| key.label.clone()).collect();
         let mut unnamed: Vec<&mut LoggedKey> = self.keys.iter_mut().filter(|key| key.label.is_none()).collect();
-        unnamed.sort_by_key(|key| key.first_seen);
+        sort_by_key(&mut unnamed, |key| key.first_seen);
         let numbered = (1..).map(|number| format!("key#{number}")).filter(|label| !taken.contains(label));
         unnamed.into_iter().zip(numbered).for_each(|(key, label)| key.label = Some(label));
         let keys: Vec<String> = self.keys.into_iter().filter_map(|key| key.label).collect();
@@ -155,7 +156,7 @@ impl Labels {
         };
         let mut busiest: Vec<_> =
             self.senders.iter().map(|(sender, &rows)| (std::cmp::Reverse(rows), name(sender))).collect();
-        busiest.sort();
+        sort(&mut busiest);
         let mut jobs: indexmap::IndexSet<String> = busiest.into_iter().take(MOST_JOBS).map(|(_, name)| name).collect();
         let mut job_of =
             |sender| jobs.get_index_of(&name(sender)).unwrap_or_else(|| jobs.insert_full(OTHERS.to_owned()).0);

@@ -7,6 +7,7 @@ use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
 
 use foldhash::{HashMap, HashSet};
+use tiny_sort::stable::sort;
 
 use super::columns::LogField;
 use super::record::Record;
@@ -128,7 +129,7 @@ impl Repeats {
     /// The pairs of files that hold the same traffic wherever both cover the time.
     fn copies(&self, spool: &mut Spool, files: &[LogFile]) -> io::Result<HashSet<[u16; 2]>> {
         let mut extents: Vec<_> = self.files.iter().filter_map(|file| file.extent).collect();
-        extents.sort();
+        sort(&mut extents);
         let (mut overlaps, mut instant) = (HashMap::<[u16; 2], Overlap>::default(), AlikeRows::default());
         if extents.windows(2).any(|two| two[1].0 <= two[0].1) {
             spool.scan(|row| {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::document::{Document, Entry, Figure, Headline, Section, Table, Tone};
 use crate::model::summary::{AuditSummary, Conclusion, Diagnosis, LimitBlame, LogFile, ServerFault, Summary};
@@ -68,7 +69,7 @@ fn budgets(summary: &Summary, audit: &AuditSummary) -> Section {
         .filter_map(|(name, limit)| Some((name, limit, audit.limits.get(name)?)))
         .filter(|(_, limit, _)| limit.refused > 0)
         .collect();
-    refusing.sort_by_key(|(_, limit, _)| Reverse(limit.refused));
+    sort_by_key(&mut refusing, |(_, limit, _)| Reverse(limit.refused));
     let mut table = Table::new(["Limit", "Refusals", "Certain", "Used the budget", "Also hurt"]);
     for (name, limit, LimitBlame { certain, contested, used_by, hurt, .. }) in refusing {
         table.row([

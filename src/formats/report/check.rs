@@ -1,5 +1,7 @@
 //! What `check` adds to the reports: its answer, a timeline for each failure, and the list of runs.
 
+use tiny_sort::stable::sort_by_key;
+
 use super::chart::{Axis, Chart, Colour, Series, Shape, Unit};
 use super::document::{Cell, Document, Entry, Figure, Section, Table, Tone};
 use super::overview::broken_expectation;
@@ -169,7 +171,7 @@ fn timelines(summary: &Summary, check: &CheckSummary) -> Vec<Section> {
     let is_broken = |rule: &Rule| summary.broken_rules().any(|broken| broken == *rule);
     let mut telling: Vec<_> =
         check.runs.iter().map(|run| (run, shown_by(run))).filter(|(_, rules)| !rules.is_empty()).collect();
-    telling.sort_by_key(|(_, rules)| !rules.iter().any(is_broken));
+    sort_by_key(&mut telling, |(_, rules)| !rules.iter().any(is_broken));
     let section = |(index, (run, shown)): (usize, (&DrillRun, Vec<Rule>))| {
         let title =
             format!("Run {}, which shows {}", run.name, listed(shown.iter().map(|rule| rule.name()), Rule::ALL.len()));

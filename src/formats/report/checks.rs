@@ -1,5 +1,7 @@
 //! Everything that a run was held to, as one list: rules, expectations and deadlines.
 
+use tiny_sort::stable::sort_by_key;
+
 use super::document::{Entry, Section, Tone};
 use crate::model::policy::{Level, Rule};
 use crate::model::summary::{Checked, ExpectationResult, Finding, JobSummary, Summary, Verdict};
@@ -123,7 +125,7 @@ pub fn ending(job: &JobSummary) -> String {
 /// The page lists every check. The terminal gives evidence for what went wrong, and only names the rest.
 pub fn section(summary: &Summary) -> Section {
     let mut checks = all(summary);
-    checks.sort_by_key(|check| check.status);
+    sort_by_key(&mut checks, |check| check.status);
     let full = checks.iter().map(|check| {
         let examples = if check.status == CheckStatus::Advice { 2 } else { Finding::MOST_EVIDENCE };
         check.entry(check.evidence.iter().take(examples).chain(&check.guidance))

@@ -1,5 +1,7 @@
 //! The report of `compare`: what changed, and the two runs' plots laid over one another.
 
+use tiny_sort::stable::sort_by_key;
+
 use super::chart::{Axis, Chart, Colour, Series, Shape, Unit};
 use super::document::{Cell, Document, Entry, Figure, Headline, Section, Table, Tone};
 use super::plots;
@@ -148,7 +150,7 @@ fn verdicts(verdicts: &[VerdictChange]) -> Section {
     let word =
         |verdict: Option<Verdict>| verdict.map_or_else(|| "not checked".to_owned(), |verdict| verdict.to_string());
     let mut sorted: Vec<_> = verdicts.iter().collect();
-    sorted.sort_by_key(|verdict| verdict.change);
+    sort_by_key(&mut sorted, |verdict| verdict.change);
     let (same, changed): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|verdict| verdict.change == Shift::Same);
     let changed = changed.into_iter().map(|verdict| {
         let (tone, badge) = badge(verdict.change);
@@ -166,7 +168,7 @@ fn verdicts(verdicts: &[VerdictChange]) -> Section {
 
 fn figures(figures: &[FigureChange]) -> Section {
     let mut sorted: Vec<_> = figures.iter().collect();
-    sorted.sort_by_key(|figure| figure.change);
+    sort_by_key(&mut sorted, |figure| figure.change);
     let table = |is_shown: fn(&FigureChange) -> bool| {
         let mut table = Table::new(["Figure", "Base", "New", "Difference", "Judged"]);
         for figure in sorted.iter().filter(|figure| is_shown(figure)) {

@@ -1,5 +1,7 @@
 //! The words of a report: its answer, its key figures, what went wrong and what to doubt.
 
+use tiny_sort::stable::sort_by_key;
+
 use super::document::{Document, Entry, Figure, Headline, Section, Tone};
 use crate::model::outcome::Fault;
 use crate::model::summary::{Checked, Command, Conclusion, ExpectationResult, JobSummary, Summary};
@@ -188,7 +190,7 @@ pub fn trouble(summary: &Summary) -> Section {
         Entry::new(tone, side, counted(times, "attempt"), fault.explanation())
     });
     let mut held_back: Vec<_> = summary.jobs.iter().filter(|(_, job)| job.tally.calls.unsent > 0).collect();
-    held_back.sort_by_key(|(_, job)| std::cmp::Reverse(job.tally.calls.unsent));
+    sort_by_key(&mut held_back, |(_, job)| std::cmp::Reverse(job.tally.calls.unsent));
     let unsent = held_back.into_iter().take(5).map(|(name, job)| {
         let calls = job.tally.calls;
         let subject = format!("{} of {} in {name}", count(calls.unsent), counted(calls.offered, "call"));

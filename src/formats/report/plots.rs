@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use tiny_sort::stable::sort_by_key;
+
 use super::chart::{Axis, Chart, Colour, Series, Shape, Unit};
 use super::document::Section;
 use super::tables;
@@ -16,7 +18,7 @@ pub fn sections(summary: &Summary) -> [Section; 3] {
         .filter_map(|(name, limit)| Some((name, limit, summary.timeline.limits.get(name)?)))
         .filter(|(_, limit, _)| limit.peak_use > 0 || limit.refused > 0)
         .collect();
-    limits.sort_by_key(|(_, limit, _)| {
+    sort_by_key(&mut limits, |(_, limit, _)| {
         Reverse((limit.refused, limit.peak_use.saturating_mul(100) / limit.ceiling.max(1)))
     });
     let charts = limits.iter().take(MOST_LIMITS).map(|(name, limit, series)| limit_use(summary, name, limit, series));
@@ -119,7 +121,7 @@ fn use_by_job(summary: &Summary, limit: &LimitSummary, series: &LimitSeries, edg
         (0..edges.len()).map(slide).collect()
     };
     let mut jobs: Vec<_> = series.spent_by_job.iter().filter(|(_, spent)| spent.iter().any(|&n| n > 0)).collect();
-    jobs.sort_by_key(|(job, _)| Reverse(limit.spent_by_job.get(*job)));
+    sort_by_key(&mut jobs, |(job, _)| Reverse(limit.spent_by_job.get(*job)));
     if jobs.len() < 2 {
         let name = jobs.first().map_or("In use", |(job, _)| job);
         let points = steps(edges, |bin| at(&series.peak_use, bin));
@@ -165,7 +167,7 @@ pub fn calls_left(summary: &Summary, name: &str) -> Vec<(f64, f64)> {
 
 fn work_left(summary: &Summary) -> Chart {
     let mut batches: Vec<_> = summary.jobs.iter().filter(|(_, job)| job.batch).collect();
-    batches.sort_by_key(|(_, job)| Reverse((job.missed_deadline(), job.tally.calls.offered)));
+    sort_by_key(&mut batches, |(_, job)| Reverse((job.missed_deadline(), job.tally.calls.offered)));
     let mut chart = Chart::new("work-left", "Work left", Axis::elapsed(), Axis::new("Calls left", Unit::Number));
     if batches.len() > Colour::CYCLE.len() {
         chart =

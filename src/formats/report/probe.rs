@@ -1,5 +1,7 @@
 //! What `probe` leads with: the limits that it found, the API's claims against them, and its experiments.
 
+use tiny_sort::stable::sort_by;
+
 use super::chart::{Axis, Chart, Colour, Series, Shape, Unit};
 use super::document::{Document, Entry, Headline, Section, Table, Tone};
 use crate::model::summary::{
@@ -108,7 +110,7 @@ fn experiments(probe: &ProbeSummary) -> Section {
     }
     let sorted = |of: fn(&ExperimentSummary) -> &Vec<f64>| {
         let mut times: Vec<f64> = probe.experiments.iter().flat_map(of).copied().collect();
-        times.sort_by(f64::total_cmp);
+        sort_by(&mut times, f64::total_cmp);
         times
     };
     let (admitted, refused) = (sorted(|one| &one.admitted_s), sorted(|one| &one.refused_s));

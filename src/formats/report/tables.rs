@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
+use tiny_sort::stable::sort_by_key;
 
 use super::checks::ending;
 use super::document::{Cell, Section, Table, Tone};
@@ -79,7 +80,7 @@ pub fn sections(summary: &Summary) -> [Section; 6] {
 
 fn limits(summary: &Summary, in_full: bool) -> Table {
     let mut limits: Vec<_> = summary.limits.iter().collect();
-    limits.sort_by_key(|(_, limit)| (Reverse(limit.refused), limit.peak_use == 0));
+    sort_by_key(&mut limits, |(_, limit)| (Reverse(limit.refused), limit.peak_use == 0));
     let mut table = Table::new(["Limit", "Allows", "Peak use", "Refused", "Used by", "Refusals fell on"]);
     for (name, limit) in limits {
         let shares = |by_job, most| if summary.jobs.len() > 1 { shares(by_job, most) } else { String::new() };
@@ -102,7 +103,7 @@ fn limits(summary: &Summary, in_full: bool) -> Table {
 fn shares(by_job: &IndexMap<String, u64>, most: usize) -> String {
     let whole = by_job.values().copied().fold(0, u64::saturating_add);
     let mut jobs: Vec<_> = by_job.iter().filter(|&(_, &part)| part > 0).collect();
-    jobs.sort_by_key(|&(_, &part)| Reverse(part));
+    sort_by_key(&mut jobs, |&(_, &part)| Reverse(part));
     listed(jobs.into_iter().map(|(job, &part)| format!("{} {}", clipped(job, 32), share(part, whole))), most)
 }
 
@@ -138,7 +139,7 @@ fn harm(tally: &Tally) -> Reverse<(u64, u64)> {
 
 fn tallies<'a>(heading: &str, rows: impl Iterator<Item = (&'a str, &'a Tally)>) -> Table {
     let mut rows: Vec<_> = rows.filter(|(_, tally)| tally.attempts.sent > 0 || tally.calls.offered > 0).collect();
-    rows.sort_by_key(|(_, tally)| harm(tally));
+    sort_by_key(&mut rows, |(_, tally)| harm(tally));
     let mut table = Table::new([heading].into_iter().chain(TALLY_COLUMNS));
     for (name, tally) in rows {
         table.row([Cell::from(name)].into_iter().chain(tally_cells(tally)));
@@ -148,7 +149,7 @@ fn tallies<'a>(heading: &str, rows: impl Iterator<Item = (&'a str, &'a Tally)>) 
 
 fn jobs(summary: &Summary, in_full: bool) -> Table {
     let mut jobs: Vec<_> = summary.jobs.iter().collect();
-    jobs.sort_by_key(|(_, job)| harm(&job.tally));
+    sort_by_key(&mut jobs, |(_, job)| harm(&job.tally));
     let mut table = Table::new(["Job"].into_iter().chain(TALLY_COLUMNS).chain(["Batch", "Deadline"]));
     for (name, job) in jobs {
         let tone = if job.missed_deadline() { Tone::Bad } else { Tone::Plain };

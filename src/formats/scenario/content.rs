@@ -1,7 +1,6 @@
 //! The fields of an operation that look into its request or its answer.
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -17,8 +16,9 @@ use crate::model::policy::{AnswerPart, Capture, Follow, Kind, MeteredCost, Opera
 pub type TestsTable = IndexMap<String, Value>;
 
 /// A number of units, or how to work them out from the request.
-#[derive(Debug, JsonSchema)]
-#[schemars(untagged)]
+#[derive(Debug)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(untagged))]
 pub enum CostEntry {
     Flat(u64),
     Metered(Box<MeteredTable>),
@@ -34,7 +34,8 @@ impl<'de> Deserialize<'de> for CostEntry {
 }
 
 /// `base`, and the characters of `chars` over `per`, and the numbers of `plus`. Each place is a JSONPath.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct MeteredTable {
     pub base: u64,
@@ -53,7 +54,8 @@ pub struct MeteredTable {
 }
 
 /// How a list leads to its next page. Give `cursor` or `url`.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct FollowTable {
     /// Where the answer has the next request's `{{cursor}}`: a JSONPath or `"header:NAME"`.

@@ -1,7 +1,6 @@
 //! `[expect]`, for the run and for each job.
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -13,8 +12,9 @@ use crate::model::policy::Policy;
 use crate::model::workload::{Bound, Comparison, Expectation, Measure, Workload};
 
 /// Bounds or, under `requests`, bounds by operation.
-#[derive(Clone, Debug, JsonSchema)]
-#[schemars(untagged, inline)]
+#[derive(Clone, Debug)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(untagged, inline))]
 pub enum BoundsEntry {
     Whole(OneOrMore<Scalar>),
     ByOperation(IndexMap<String, OneOrMore<Scalar>>),

@@ -1,7 +1,6 @@
 //! `[flows]`, and the keys' logins.
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Scenario;
@@ -17,14 +16,16 @@ const MOST_STEPS: usize = 100;
 const MOST_STEPS_IN_A_JOB: usize = 50_000;
 
 /// Operations that are called one after another. A job names a flow as it names an operation.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct FlowTable {
     pub steps: Vec<String>,
 }
 
 /// How a key trades its secret for a token.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct LoginTable {
     /// The operation, whose request has the secret as `{{key}}`.

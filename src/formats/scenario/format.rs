@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::content::{CostEntry, FollowTable, TestsTable};
@@ -19,9 +18,10 @@ use crate::model::time::{Rate, Span};
 use crate::model::workload::{ClientKind, Measure, Order, Spacing};
 
 /// An API's limits, and traffic to send to it.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-#[schemars(title = "quotabench scenario")]
+#[cfg_attr(test, schemars(title = "quotabench scenario"))]
 pub struct ScenarioFile {
     /// The title of reports. By default, the file's name.
     pub name: Option<String>,
@@ -39,7 +39,7 @@ pub struct ScenarioFile {
     pub keys: IndexMap<String, KeyTable>,
     pub flows: IndexMap<String, FlowTable>,
     pub jobs: IndexMap<String, JobTable>,
-    #[schemars(extend("propertyNames" = { "enum": Measure::ALL }))]
+    #[cfg_attr(test, schemars(extend("propertyNames" = { "enum": Measure::ALL })))]
     pub expect: ExpectTable,
     pub check: CheckOptions,
     pub support: SupportDetails,
@@ -49,7 +49,8 @@ pub struct ScenarioFile {
 pub type ExpectTable = IndexMap<Measure, super::expect::BoundsEntry>;
 
 /// The API's limits, operations and conventions.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ApiTable {
     /// A built-in name or a path, whose `[api]` the other fields here override.
@@ -101,7 +102,8 @@ pub struct ApiTable {
 }
 
 /// One operation. `{{counter}}`, `{{uuid}}`, `{{row.COLUMN}}` and others are filled in for each call.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct OperationTable {
     pub kind: Option<Choice<Kind>>,
@@ -141,7 +143,8 @@ pub struct OperationTable {
 }
 
 /// Every part that is given must match.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct SignatureTable {
     pub status: Option<u16>,
@@ -152,7 +155,8 @@ pub struct SignatureTable {
 }
 
 /// Where the API lists its operations and their kinds.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct CatalogTable {
     /// `/operations` by default; `"off"` if the API has none.
@@ -166,7 +170,8 @@ pub struct CatalogTable {
 }
 
 /// The documented retry loop, which the compliant client follows.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ClientTable {
     /// The most attempts for one call (5).
@@ -184,7 +189,8 @@ pub struct ClientTable {
 }
 
 /// What the mock answers with.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct AnswersTable {
     pub success: AnswerTable,
@@ -194,7 +200,8 @@ pub struct AnswersTable {
 }
 
 /// A canned answer.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct AnswerTable {
     /// A built-in answer beneath this one, such as `"openai-chat"` or `"anthropic-messages"`.
@@ -208,7 +215,8 @@ pub struct AnswerTable {
 }
 
 /// One server-sent event.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct EventTable {
     pub event: Option<String>,
@@ -218,7 +226,8 @@ pub struct EventTable {
 }
 
 /// The mock's seeded faults, each a share of the admitted requests such as `"1%"`.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct FaultsTable {
     /// Answered with a 5xx.
@@ -227,7 +236,8 @@ pub struct FaultsTable {
     pub drops: Option<Scalar>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     #[default]
@@ -236,7 +246,8 @@ pub enum Mode {
 }
 
 /// One API key, or several alike.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct KeyTable {
     /// The environment variable that holds the secret.
@@ -254,7 +265,8 @@ pub struct KeyTable {
 }
 
 /// One program's traffic. Give `rate` or `stages` with a `mix`, or give `work`.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct JobTable {
     /// Unset: one implicit key.
@@ -279,12 +291,13 @@ pub struct JobTable {
     pub client: Choice<ClientKind>,
     /// Its calls are a log's requests, so none logs in, follows pages or needs a flow's values. Only `plan` takes it.
     pub logged: bool,
-    #[schemars(extend("propertyNames" = { "enum": Measure::ALL }))]
+    #[cfg_attr(test, schemars(extend("propertyNames" = { "enum": Measure::ALL })))]
     pub expect: ExpectTable,
 }
 
 /// One stretch of a stream.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct StageTable {
     /// A last stage with a `rate` may leave it out, and then goes on as a steady rate does.
@@ -298,7 +311,8 @@ pub struct StageTable {
 }
 
 /// Some calls of one operation. Give `calls`, or `rows` and `page`.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct StepTable {
     pub op: String,

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use http::Method;
 use jiff::tz::TimeZone;
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::error::{Field, FieldError, suggest};
@@ -16,7 +15,8 @@ use crate::model::time::{Rate, Span};
 const MOST_UNITS: u64 = 1_000_000_000_000;
 
 /// How a token bucket's tokens come back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Refill {
     Steady,
@@ -24,7 +24,8 @@ pub enum Refill {
 }
 
 /// One limit. Give `rate` or `concurrent`.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct LimitTable {
     /// A count per period, such as `"300/min"`, or `"off"`.

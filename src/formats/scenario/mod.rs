@@ -21,6 +21,8 @@ mod pages;
 mod rehearsal;
 mod requests;
 mod rows;
+#[cfg(test)]
+mod schema;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -84,11 +86,6 @@ fn open(name_or_path: &str, overrides: &[String], must_end: bool) -> Result<Scen
 /// Reads a scenario from text. Its files are found from the working directory.
 pub fn parse(text: &str, overrides: &[String]) -> Result<Scenario, ScenarioError> {
     read(SourceFile::new("scenario", text, Path::new("")), "scenario", overrides, true)
-}
-
-/// The JSON Schema of a scenario file.
-pub fn schema() -> schemars::Schema {
-    schemars::schema_for!(ScenarioFile)
 }
 
 fn read(

@@ -1,5 +1,6 @@
 //! `--set PATH=VALUE`.
 
+use tiny_sort::stable::sort;
 use toml::{Table, Value};
 
 use super::error::{Field, ScenarioError};
@@ -69,7 +70,7 @@ pub fn put_in_order(table: &mut Table, written: Option<&Table>) {
     let mut fields = std::mem::take(table);
     let mut added: Vec<_> =
         fields.keys().filter(|name| written.is_none_or(|old| !old.contains_key(*name))).cloned().collect();
-    added.sort();
+    sort(&mut added);
     for name in written.into_iter().flat_map(Table::keys).chain(&added) {
         table.extend(fields.get_mut(name).map(|value| (name.clone(), std::mem::replace(value, false.into()))));
     }

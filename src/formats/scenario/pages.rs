@@ -1,6 +1,5 @@
 //! An operation's `pages`: the list that the mock serves for it.
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::error::{Field, FieldError, suggest};
@@ -13,7 +12,8 @@ const MOST_PAGE: u64 = 10_000;
 const BODY: &str = r#"{"data":{{rows}},"total":{{total}},"has_more":{{has_more}},"next_cursor":{{next_cursor}}}"#;
 
 /// A list that the mock serves a page at a time.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PagesTable {
     /// How many rows the whole list has.

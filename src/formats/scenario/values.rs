@@ -1,15 +1,13 @@
 //! Values that a scenario can spell in more than one way.
 
-use std::borrow::Cow;
-
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
 /// One of a fixed set of names, in any letter case, with `_` or a space for `-`.
-#[derive(Clone, Copy, Debug, Default, JsonSchema)]
-#[schemars(inline, description = "")]
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(inline, description = ""))]
 pub struct Choice<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Choice<T> {
@@ -37,21 +35,6 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for OneOrMore<T> {
     }
 }
 
-impl<T: JsonSchema> JsonSchema for OneOrMore<T> {
-    fn schema_name() -> Cow<'static, str> {
-        "OneOrMore".into()
-    }
-
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let item = generator.subschema_for::<T>();
-        json_schema!({ "anyOf": [item, { "type": "array", "items": item, "minItems": 1 }] })
-    }
-}
-
 /// Text, or a number or boolean that stands for its own spelling.
 #[derive(Clone, Debug)]
 pub struct Scalar(pub String);
@@ -63,16 +46,6 @@ impl<'de> Deserialize<'de> for Scalar {
             Value::Array(_) | Value::Table(_) => Err(Error::custom("give text or a number, not a list or a table")),
             other => Ok(Self(other.to_string())),
         }
-    }
-}
-
-impl JsonSchema for Scalar {
-    fn schema_name() -> Cow<'static, str> {
-        "Scalar".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["string", "number", "boolean"] })
     }
 }
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use http::Method;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
+use tiny_sort::stable::sort_by_key;
 
 use super::{Capture, Follow, Login, MeteredCost, RequestCost};
 use crate::model::payload::{FieldTest, Payload};
@@ -37,11 +37,11 @@ impl OperationId {
     Hash,
     Serialize,
     Deserialize,
-    JsonSchema,
     IntoStaticStr,
     VariantArray,
     Display,
 )]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Kind {
@@ -189,7 +189,7 @@ impl Routes {
                 literal.entry(path).or_default().push(route);
             }
         }
-        patterns.sort_by_key(|(path, _)| path.split('/').filter(|part| part.contains('{')).count());
+        sort_by_key(&mut patterns, |(path, _)| path.split('/').filter(|part| part.contains('{')).count());
         Self { literal, patterns, has_matches: operations.iter().any(|operation| !operation.matches.is_empty()) }
     }
 

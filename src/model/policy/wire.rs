@@ -1,7 +1,6 @@
 //! How the API looks on the wire: where the key goes, and what its answers mean.
 
 use http::{HeaderMap, HeaderName, header};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Catalog;
@@ -41,7 +40,8 @@ impl Auth {
 }
 
 /// The family of rate-limit headers that the mock writes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Dialect {
     /// No header at all, not even `Retry-After`.

@@ -1,11 +1,11 @@
 //! What `audit` made of a log.
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The causes of a log's refusals, and how far the log and the policy agree.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AuditSummary {
     /// Refusals that a limit accounts for. With `unexplained`, they add up to `attempts.throttled`.
     pub explained: u64,
@@ -41,14 +41,16 @@ pub struct AuditSummary {
 }
 
 /// How many of a job's calls never succeeded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LostCalls {
     pub lost_at_least: u64,
     pub lost_at_most: u64,
 }
 
 /// One limit's part in the refusals.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LimitBlame {
     /// Its refusals, by confidence.
     pub certain: u64,
@@ -64,7 +66,8 @@ pub struct LimitBlame {
 }
 
 /// The likelier reason for what the policy does not account for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Diagnosis {
     /// They agree, or differ no more than timing noise makes them.
@@ -77,14 +80,16 @@ pub enum Diagnosis {
 }
 
 /// Something that the server did wrong.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ServerFault {
     pub count: u64,
     pub evidence: Vec<String>,
 }
 
 /// How one file was read.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LogFile {
     pub name: String,
     pub format: String,
@@ -112,7 +117,8 @@ impl LogFile {
     pub const MOST_SAMPLES: usize = 5;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct UnreadableLine {
     /// In a HAR or a JSON array, the entry.
     pub line: u64,

@@ -1,13 +1,13 @@
 //! A scenario's expectations, checked against a summary's own figures.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Summary, Tally};
 use crate::model::time::Span;
 use crate::model::workload::{Bound, Comparison, Expectation, Measure, Traffic, Workload};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Checked {
     Held,
@@ -17,7 +17,8 @@ pub enum Checked {
 }
 
 /// One bound and what was measured. It holds all that is needed to check it again after a merge.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ExpectationResult {
     /// `None` is the whole run.
     pub job: Option<String>,

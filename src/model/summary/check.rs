@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Conclusion, Finding, Verdict};
 use crate::model::policy::{Level, Rule};
 
 /// One request of a run.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct DrillStep {
     /// When it arrived, from the start of the run.
     pub at_s: f64,
@@ -32,7 +32,8 @@ pub struct DrillStep {
 }
 
 /// One run of the client.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct DrillRun {
     pub name: String,
     pub duration_s: f64,
@@ -54,7 +55,8 @@ pub struct DrillRun {
 }
 
 /// How a job of the scenario fared beside the undisturbed program.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BesideJob {
     pub calls: u64,
     /// Attempts that a limit refused.
@@ -74,7 +76,8 @@ impl BesideJob {
 }
 
 /// How far one operation was tested.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Coverage {
     /// Its calls in one undisturbed run.
     pub calls: u64,
@@ -85,7 +88,8 @@ pub struct Coverage {
     pub missed: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CheckSummary {
     pub runs: Vec<DrillRun>,
     /// The run that shows each failed or undecided rule best, by name.

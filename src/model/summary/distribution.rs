@@ -5,8 +5,8 @@ use std::io::Read;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::ZlibDecoder;
 use hdrhistogram::serialization::{self, Serializer as _, V2DeflateSerializer};
-use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use tiny_sort::stable::sort;
 
 /// Counts microseconds, to three significant figures.
 pub type Histogram = hdrhistogram::Histogram<u64>;
@@ -23,7 +23,7 @@ pub struct UsedBuckets(Box<[(u64, u64)]>);
 impl UsedBuckets {
     /// From counts of the buckets' highest values, in any order.
     fn new(mut counts: Vec<(u64, u64)>) -> Self {
-        counts.sort();
+        sort(&mut counts);
         let totals = counts.chunk_by(|a, b| a.0 == b.0).scan(0, |total: &mut u64, alike| {
             *total = alike.iter().fold(*total, |total, &(_, count)| total.saturating_add(count));
             Some((alike[0].0, *total))
@@ -67,7 +67,8 @@ const fn highest_equivalent(micros: u64) -> u64 {
 }
 
 /// Percentiles in milliseconds.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Distribution {
     pub p50: f64,
     pub p90: f64,
@@ -76,7 +77,7 @@ pub struct Distribution {
     pub max: f64,
     /// In microseconds: HdrHistogram's compressed V2 encoding, as base64.
     #[serde(serialize_with = "encode", deserialize_with = "decode")]
-    #[schemars(with = "String")]
+    #[cfg_attr(test, schemars(with = "String"))]
     pub histogram: UsedBuckets,
 }
 
@@ -137,7 +138,8 @@ fn inflate(bytes: &[u8]) -> Option<Histogram> {
 }
 
 /// The clocks of a run. Each is `None` with no sample.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Latencies {
     /// From the scheduled time to the final answer: queueing and retries included.
     pub call: Option<Distribution>,

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::policy::{Algorithm, Anchor, Stacking};
@@ -11,7 +10,8 @@ use crate::model::time::{Rate, Span};
 use crate::model::words::listed;
 
 /// How well the best policy fits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum FitQuality {
     /// It predicts nearly every outcome.
@@ -24,7 +24,8 @@ pub enum FitQuality {
 }
 
 /// Who spends one budget together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Sharing {
     Key,
@@ -33,7 +34,8 @@ pub enum Sharing {
 }
 
 /// One fitted limit. Each range spans the values that were tried and fit about as well.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct FittedLimit {
     pub name: String,
     /// A limit on requests in flight has no algorithm and no rate.
@@ -107,7 +109,8 @@ impl fmt::Display for FittedLimit {
 }
 
 /// A policy that fits, and the outcomes that it gets wrong.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct FittedPolicy {
     pub stacking: Stacking,
     pub limits: Vec<FittedLimit>,
@@ -125,7 +128,8 @@ impl fmt::Display for FittedPolicy {
 }
 
 /// What fitting found.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct FitSummary {
     pub quality: FitQuality,
     /// The attempts that were weighed.

@@ -1,5 +1,7 @@
 //! Adds up the summaries of a run's workers or shards.
 
+use tiny_sort::stable::sort;
+
 use super::tally::add_by_name;
 use super::{AttemptCounts, JobSummary, LimitSummary, Summary, Tally};
 use crate::model::time::Span;
@@ -90,7 +92,7 @@ pub fn merge(parts: Vec<Summary>) -> Result<Summary, MergeError> {
             return Err(MergeError::Repeated(index));
         }
         own.present.extend(&other.present);
-        own.present.sort_unstable();
+        sort(&mut own.present);
         whole.add(&part);
     }
     if last_start > first_end && !whole.warnings.iter().any(|warning| warning == APART) {

@@ -30,13 +30,13 @@ pub use plan::{
 pub use probe::{
     Advertised, ClaimCheck, ExperimentSummary, HeldAnswers, ProbeEnd, ProbeSummary, Purpose, Truthfulness, WaitCheck,
 };
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 pub use tally::{AttemptCounts, CallCounts, JobSummary, KeySummary, LimitSummary, Tally};
 pub use timeline::{LimitSeries, Timeline};
 pub use verdict::{Finding, Verdict};
 
+use crate::model::order::sort_by_value;
 use crate::model::outcome::Fault;
 use crate::model::policy::{Kind, Level, Rule};
 use crate::model::time::Time;
@@ -45,7 +45,8 @@ use crate::model::time::Time;
 pub const FORMAT: u32 = 1;
 
 /// The command that measured.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Command {
@@ -66,7 +67,8 @@ impl Command {
 }
 
 /// One part of a run that was split across machines.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Shards {
     /// The shards whose results are here, counted from 0.
     pub present: Vec<u32>,
@@ -85,7 +87,8 @@ pub enum Conclusion {
 }
 
 /// The results of one command.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Summary {
     pub format: u32,
     pub command: Command,
@@ -214,7 +217,7 @@ impl Summary {
     /// Orders the keys, most refused first, and folds those past the cap into one row.
     pub fn trim_keys(&mut self) {
         let mut others = self.keys.shift_remove(Self::OTHER_KEYS);
-        self.keys.sort_by(|_, a, _, b| (b.throttled, b.sent).cmp(&(a.throttled, a.sent)));
+        sort_by_value(&mut self.keys, |a, b| (b.throttled, b.sent).cmp(&(a.throttled, a.sent)));
         for (_, key) in self.keys.drain(self.keys.len().min(Self::MOST_KEYS)..) {
             others.get_or_insert_default().add(&key);
         }

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tiny_sort::stable::sort_by;
 
 use super::{ExpectationResult, Finding};
 use crate::model::policy::{Algorithm, Rule};
 use crate::model::time::Time;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PlanSummary {
     /// Every deadline and expectation held, in every seed and under every algorithm tried.
     pub fits: bool,
@@ -40,7 +41,8 @@ pub struct PlanSummary {
 }
 
 /// What one job did in one run.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct JobFigures {
     /// Retries left out.
     pub calls: u64,
@@ -49,7 +51,8 @@ pub struct JobFigures {
     pub finish_s: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LoggedJob {
     pub log: JobFigures,
     /// Under the algorithm that comes closest.
@@ -68,7 +71,8 @@ impl LoggedJob {
 }
 
 /// A figure over the seeds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Range {
     pub least: f64,
     pub median: f64,
@@ -78,14 +82,15 @@ pub struct Range {
 impl Range {
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let mut values: Vec<f64> = values.into_iter().collect();
-        values.sort_by(f64::total_cmp);
+        sort_by(&mut values, f64::total_cmp);
         let (Some(&least), Some(&most)) = (values.first(), values.last()) else { return Self::default() };
         Self { least, median: values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]), most }
     }
 }
 
 /// How a workload fares over several seeds, under one algorithm.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Outlook {
     /// What was taken for the limits whose algorithm is not known.
     pub algorithm: Option<Algorithm>,
@@ -140,7 +145,8 @@ impl Outlook {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct JobOutlook {
     /// When a batch ends, or is cut off. `None` for a stream.
     pub finish_s: Option<Range>,
@@ -154,7 +160,8 @@ pub struct JobOutlook {
 
 /// The arithmetic of one limit's busiest budget, in units a period or, for a concurrency limit, in flight.
 /// A batch counts as spread evenly up to its deadline, and not at all if it has none.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Need {
     pub need: f64,
     pub allowance: u64,
@@ -167,7 +174,8 @@ pub struct Need {
 }
 
 /// What a remedy costs, the cheapest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Lever {
     Client,
@@ -179,7 +187,8 @@ pub enum Lever {
 }
 
 /// Some changes, and how the workload fares with them.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Remedy {
     /// That of its dearest change.
     pub lever: Lever,
@@ -196,7 +205,8 @@ pub struct Remedy {
 }
 
 /// How far every job's traffic can grow together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Growth {
     /// The most growth that fits in every seed.
     pub percent: u64,
@@ -205,7 +215,8 @@ pub struct Growth {
 }
 
 /// One field at several values.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Sweep {
     pub field: String,
     /// What else was changed, in a few words.
@@ -215,7 +226,8 @@ pub struct Sweep {
     pub points: Vec<SweepPoint>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SweepPoint {
     pub value: String,
     pub x: f64,
@@ -224,7 +236,8 @@ pub struct SweepPoint {
 }
 
 /// The facts of `support-request.md`: the workload as it will be once the remedy is in place.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct SupportRequest {
     pub account: Option<String>,
@@ -250,7 +263,8 @@ pub struct SupportRequest {
 }
 
 /// The result of a `check` of the program.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ConductEvidence {
     pub checked_at: Time,
     pub runs: u64,
@@ -258,7 +272,8 @@ pub struct ConductEvidence {
 }
 
 /// What one job sends.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct JobWork {
     pub batch: bool,
     /// By operation: a batch's calls, or a stream's in its busiest `period`.

@@ -1,12 +1,12 @@
 //! What a probe did, and how the API's own claims compare with what it found.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::time::Span;
 
 /// Why a probe ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ProbeEnd {
     /// No further experiment would tell the remaining candidates apart.
@@ -20,7 +20,8 @@ pub enum ProbeEnd {
 }
 
 /// What an experiment is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Purpose {
     /// One request alone: does it work at all?
@@ -54,7 +55,8 @@ impl Purpose {
 }
 
 /// One experiment, with the times of its attempts in seconds since the start.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ExperimentSummary {
     pub purpose: Purpose,
     pub admitted_s: Vec<f64>,
@@ -62,7 +64,8 @@ pub struct ExperimentSummary {
 }
 
 /// How an advertised limit compares with the observed ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ClaimCheck {
     Confirmed,
@@ -75,7 +78,8 @@ pub enum ClaimCheck {
 }
 
 /// A limit that the API's headers advertise.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Advertised {
     pub limit: u64,
     pub window: Option<Span>,
@@ -87,7 +91,8 @@ pub struct Advertised {
 }
 
 /// Whether the waits that refusals announce can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Truthfulness {
     /// No refusal announced a wait.
@@ -101,7 +106,8 @@ pub enum Truthfulness {
 }
 
 /// The tests of `Retry-After`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct WaitCheck {
     pub verdict: Truthfulness,
     /// Attempts sent at the announced time that were admitted.
@@ -113,7 +119,8 @@ pub struct WaitCheck {
 }
 
 /// How a server slowed its answers under load.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct HeldAnswers {
     /// The latency of a request alone, and the median of those that were held.
     pub alone_s: f64,
@@ -123,7 +130,8 @@ pub struct HeldAnswers {
 }
 
 /// The probe's part of a summary. The limits that it found are under `fit`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ProbeSummary {
     pub ended: ProbeEnd,
     /// With no limit reached: the API admitted this many attempts in a row.

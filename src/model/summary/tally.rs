@@ -3,7 +3,6 @@
 use std::hash::Hash;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Latencies;
@@ -11,7 +10,8 @@ use crate::model::attempt::Ending;
 use crate::model::outcome::Outcome;
 
 /// The last five add up to the first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CallCounts {
     pub offered: u64,
     pub succeeded: u64,
@@ -55,7 +55,8 @@ impl CallCounts {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AttemptCounts {
     pub sent: u64,
     /// Refused by a limit.
@@ -85,7 +86,8 @@ impl AttemptCounts {
 pub type KeySummary = AttemptCounts;
 
 /// The figures of some part of the traffic.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tally {
     pub calls: CallCounts,
     pub attempts: AttemptCounts,
@@ -100,7 +102,8 @@ impl Tally {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct JobSummary {
     #[serde(flatten)]
     pub tally: Tally,
@@ -135,7 +138,8 @@ impl JobSummary {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LimitSummary {
     /// Each refusal goes to the one limit that holds it longest.
     pub refused: u64,

@@ -1,13 +1,13 @@
 //! Counts over time, in a bounded number of equal bins.
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::tally::add_by_name;
 
 /// Bin `n` starts `n * bin_s` seconds after the run. A series that ends early is zero from there on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Timeline {
     /// A power of two: it doubles whenever the run outgrows [`Timeline::MOST_BINS`].
     pub bin_s: u64,
@@ -23,7 +23,8 @@ pub struct Timeline {
 }
 
 /// One limit over time.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LimitSeries {
     /// The most that its fullest budget had in use.
     pub peak_use: Vec<u64>,

@@ -11,7 +11,6 @@ pub use arrivals::{Arrival, Arrivals};
 pub use expectation::{Bound, Comparison, Expectation, Measure};
 pub use flow::{Carried, LaterStep};
 pub use request::{CallValues, Escape, FilledRequest, Numbering, RequestTemplate, RequestValue, Rows};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::attempt::{Caller, JobId, KeyId, Names};
@@ -212,7 +211,8 @@ impl Stage {
 }
 
 /// How a stream's calls fall in time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Spacing {
     #[default]
@@ -261,7 +261,8 @@ pub struct Paging {
 }
 
 /// Whether a batch's steps wait for one another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Order {
     Sequence,
@@ -279,7 +280,8 @@ pub enum Pace {
 }
 
 /// What a job does about a refusal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ClientKind {
     /// The API's documented conduct.

@@ -11,6 +11,7 @@ use super::{Called, LoggedSender, LoggedTraffic, MOST_JOBS};
 use crate::analysis::audit::Route;
 use crate::analysis::plan::pacing::whole_rate;
 use crate::model::attempt::{Caller, KeyId, Names};
+use crate::model::order::sort_by_value;
 use crate::model::policy::Kind;
 use crate::model::summary::JobFigures;
 use crate::model::time::{Span, Time};
@@ -302,7 +303,7 @@ impl JobWriter<'_> {
         let mut all = phases[0].clone();
         phases[1..].iter().for_each(|phase| all.absorb(phase));
         if all.calls.len() > self.most_lines {
-            all.calls.sort_by(|_, a, _, b| b.cmp(a));
+            sort_by_value(&mut all.calls, |a, b| b.cmp(a));
             let rare: u64 = all.calls.drain(self.most_lines..).map(|(_, (calls, _))| calls).sum();
             all.calls[0].0 += rare;
         }

@@ -1,6 +1,7 @@
 //! The pacer as `pace` uses it: for keys and work that nobody declared, and for as long as it is left running.
 
 use foldhash::{HashMap, HashSet};
+use tiny_sort::stable::sort_by_key;
 
 use super::{AnnouncedRoom, BudgetId, Guard, PacedBudget, PacedLimit, Pacer};
 use crate::engine::limiter::{BudgetKey, Request};
@@ -212,7 +213,7 @@ impl Pacer {
     /// The fullest budgets of each limit, at most one for a key.
     pub fn loads(&self, now: Time, most: usize) -> Vec<BudgetLoad> {
         let trim = |loads: &mut Vec<BudgetLoad>| {
-            loads.sort_unstable_by_key(|load| (std::cmp::Reverse(load.used), load.key));
+            sort_by_key(loads, |load| (std::cmp::Reverse(load.used), load.key));
             let mut shown = HashSet::default();
             loads.retain(|load| shown.len() < most && shown.insert(load.key));
         };

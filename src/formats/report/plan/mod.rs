@@ -6,6 +6,7 @@ mod wording;
 
 use std::path::Path;
 
+use tiny_sort::stable::sort_by_key;
 use wording::{NAME, capitalised, fares, finish, troubles, windows};
 
 use super::document::{Cell, Document, Entry, Figure, Headline, Section, Table, Tone};
@@ -143,7 +144,7 @@ fn figures(plan: &PlanSummary, worse: &Outlook) -> Vec<Figure> {
 fn jobs(summary: &Summary, plan: &PlanSummary, worse: &Outlook) -> Section {
     let mut table = Table::new(["Job", "Finishes", "Best to worst seed", "Floor", "Deadline", "Lost, at worst"]);
     let mut jobs: Vec<_> = worse.jobs.iter().collect();
-    jobs.sort_by_key(|(_, job)| (job.late == 0, job.lost_percent.most == 0.0, job.finish_s.is_none()));
+    sort_by_key(&mut jobs, |(_, job)| (job.late == 0, job.lost_percent.most == 0.0, job.finish_s.is_none()));
     for (name, job) in jobs {
         let range =
             job.finish_s.map(|range| (seconds(range.least), seconds(range.most))).filter(|(least, most)| least != most);

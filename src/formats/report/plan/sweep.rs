@@ -1,5 +1,7 @@
 //! One field at several values: a table, `sweep.csv` and plots.
 
+use tiny_sort::stable::sort_by_key;
+
 use super::wording::{NAME, finish, how_often};
 use crate::formats::report::chart::{Axis, Chart, Colour, Series, Shape, Unit};
 use crate::formats::report::document::{Cell, Section, Table, Tone};
@@ -12,7 +14,7 @@ const MOST_JOBS: usize = 3;
 fn batches(sweep: &Sweep) -> Vec<(&String, &JobOutlook)> {
     let jobs = sweep.points.iter().take(1).flat_map(|point| &point.outlook.jobs);
     let mut batches: Vec<_> = jobs.filter(|(_, job)| job.finish_s.is_some()).collect();
-    batches.sort_by_key(|(_, job)| (job.late == 0, job.deadline_s.is_none()));
+    sort_by_key(&mut batches, |(_, job)| (job.late == 0, job.deadline_s.is_none()));
     batches.truncate(MOST_JOBS);
     batches
 }

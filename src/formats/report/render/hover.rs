@@ -1,5 +1,7 @@
 //! The values that show when a pointer rests on a plot.
 
+use tiny_sort::stable::sort_by;
+
 use super::escape;
 use super::scale::{Scale, spell};
 use crate::formats::report::chart::{Chart, Series, Shape};
@@ -21,7 +23,7 @@ pub fn stops(chart: &Chart, scale: &Scale) -> Vec<HoverStrip> {
     let is_stepped = chart.series.iter().any(Series::is_stepped);
     let leading = chart.series.iter().filter(|series| series.is_stepped() == is_stepped);
     let mut places: Vec<f64> = leading.flat_map(|series| series.points.iter().map(|&(x, _)| x)).collect();
-    places.sort_by(f64::total_cmp);
+    sort_by(&mut places, f64::total_cmp);
     places.dedup();
     let places: Vec<f64> = places.iter().copied().step_by(places.len().div_ceil(MOST_STOPS).max(1)).collect();
 
