@@ -1,16 +1,16 @@
 //! A request taken apart, so that a retry can be told from the next page and a record followed into another batch.
 //! Only hashes are kept.
 
-use std::io::Read;
+use std::borrow::Cow;
 use std::ops::Range;
 
-use flate2::read::{GzDecoder, ZlibDecoder};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use indexmap::IndexMap;
 use serde_json::Value;
 use tiny_sort::stable::sort_by_key;
 
+use super::payload::unpacked;
 use crate::model::hash::hash;
 use crate::model::time::Time;
 
@@ -85,7 +85,8 @@ impl Content {
         reader.add_form("query", head.uri.query().unwrap_or_default().as_bytes());
         let boundary = head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split_once("boundary="));
         let boundary = boundary.and_then(|(_, rest)| rest.split(';').next()).map(|mark| mark.trim_matches('"'));
-        reader.add_body(unpacked(head, body).as_deref().unwrap_or(&body[..body.len().min(MOST_READ_BYTES)]), boundary);
+        let plain = plain_body(head, body);
+        reader.add_body(&plain[..plain.len().min(MOST_READ_BYTES)], boundary);
 
         let mut fields: Vec<ContentField> = reader.fields.into_values().collect();
         sort_by_key(&mut fields, |field| field.name);
@@ -107,17 +108,12 @@ impl Content {
     }
 }
 
-/// A gzip header holds the time, and the rest hides every field.
-fn unpacked(head: &Parts, body: &[u8]) -> Option<Vec<u8>> {
-    let is_deflated = head.headers.get(CONTENT_ENCODING).is_some_and(|coding| coding == "deflate");
-    let decoder: Box<dyn Read> = match body {
-        [0x1f, 0x8b, ..] => Box::new(GzDecoder::new(body)),
-        _ if is_deflated => Box::new(ZlibDecoder::new(body)),
-        _ => return None,
-    };
-    let mut text = Vec::new();
-    decoder.take(MOST_READ_BYTES as u64).read_to_end(&mut text).ok()?;
-    Some(text)
+/// A gzip header holds the time, and the rest hides every field. An uploaded gzip file names no coding.
+fn plain_body<'a>(head: &Parts, body: &'a [u8]) -> Cow<'a, [u8]> {
+    let named = head.headers.get(CONTENT_ENCODING).map_or(&[][..], |coding| coding.as_bytes());
+    let plain = unpacked(if body.starts_with(&[0x1f, 0x8b]) { b"gzip" } else { named }, body, MOST_READ_BYTES as u64);
+    // Bodies that cannot be unpacked must not all look alike.
+    if plain.is_empty() { body.into() } else { plain }
 }
 
 fn is_id(segment: &str) -> bool {

@@ -16,8 +16,16 @@ const MOST_SUPPLIED_INDEX: i64 = 1000;
 
 /// A body without its gzip or deflate coding. Of one that was cut short, as much as can be read.
 pub fn decoded<'a>(headers: &HeaderMap, body: &'a [u8]) -> Cow<'a, [u8]> {
-    let Some(coding) = headers.get(CONTENT_ENCODING).filter(|_| !body.is_empty()) else { return body.into() };
-    let mut reader: Box<dyn Read> = match coding.as_bytes().trim_ascii().to_ascii_lowercase().as_slice() {
+    match headers.get(CONTENT_ENCODING) {
+        Some(coding) => unpacked(coding.as_bytes(), body, MOST_DECODED_BYTES),
+        None => body.into(),
+    }
+}
+
+/// The same for a named coding, up to `most_bytes`.
+pub fn unpacked<'a>(coding: &[u8], body: &'a [u8], most_bytes: u64) -> Cow<'a, [u8]> {
+    let reader: Box<dyn Read> = match coding.trim_ascii().to_ascii_lowercase().as_slice() {
+        _ if body.is_empty() => return body.into(),
         b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(body)),
         b"deflate" if body[0] & 0x0f == 8 => Box::new(ZlibDecoder::new(body)),
         // Some servers leave out the zlib wrapper that RFC 9110 asks for.
@@ -25,7 +33,7 @@ pub fn decoded<'a>(headers: &HeaderMap, body: &'a [u8]) -> Cow<'a, [u8]> {
         _ => return body.into(),
     };
     let mut plain = Vec::new();
-    let _ = reader.by_ref().take(MOST_DECODED_BYTES).read_to_end(&mut plain);
+    let _ = reader.take(most_bytes).read_to_end(&mut plain);
     plain.into()
 }
 

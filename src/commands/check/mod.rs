@@ -26,7 +26,7 @@ use secrecy::ExposeSecret;
 use crate::analysis::check::account;
 use crate::analysis::check::drill::{NamedDrill, Reach};
 use crate::analysis::check::drilled_api::CheckContext;
-use crate::analysis::check::run::{ProcessRecord, ProgramRun, RunEnd, RunPlan, RunPurpose};
+use crate::analysis::check::run::{ProgramRun, RunEnd, RunPlan, RunPurpose};
 use crate::analysis::check::schedule::Schedule;
 use crate::commands::Invocation;
 use crate::commands::upstream::{Upstream, UpstreamOptions};
@@ -41,7 +41,6 @@ use crate::net::clock;
 
 /// Runs side by side on the real clock, where they mostly sleep.
 const MOST_REAL_RUNS: usize = 32;
-const LAST_LINES: usize = 8;
 
 pub struct CheckRequest {
     /// The program and its arguments.
@@ -213,18 +212,15 @@ async fn make_run(setting: &Rc<Setting>, schedule: &Schedule, plan: &RunPlan) ->
         let mock = RunMock { setting: Rc::clone(setting), clock, job, grace, is_virtual: plan.is_virtual, api };
         Rc::clone(kept.insert(Rc::new(mock)))
     };
-    let result = one_run::run(setting, plan.is_virtual, make_mock, &setting.invocation.interrupt.stop).await?;
-    let was_stopped = !matches!(result.ending, RunEnd::Exited(_));
-    let seen = kept.map(|mock| mock.finish(was_stopped, result.ended)).unwrap_or_default();
-    write_file(&setting.invocation.folder.join(account::output_path(&plan.name)), &result.output).or_blocked()?;
-    let lines: Vec<&str> = result.output.lines().collect();
-    let last_output = lines[lines.len().saturating_sub(LAST_LINES)..].join("\n");
-    let one_run::RunResult { started, ended, ending, stall, doubt, .. } = result;
-    Ok(ProgramRun {
-        plan: plan.clone(),
-        process: ProcessRecord { started, ended, ending, stall, last_output, doubt },
-        seen,
-    })
+    let (process, output) =
+        one_run::run(setting, plan.is_virtual, make_mock, &setting.invocation.interrupt.stop).await?;
+    let was_stopped = !matches!(process.ending, RunEnd::Exited(_));
+    let seen = kept.map(|mock| mock.finish(was_stopped, process.ended)).unwrap_or_default();
+    let path = setting.invocation.folder.join(account::output_path(&plan.name));
+    // A run that confirms a failure has the failed run's name, and may not get as far.
+    let earlier = std::fs::read_to_string(&path).map(|earlier| earlier + "\n[run again, on the real clock]\n");
+    write_file(&path, earlier.unwrap_or_default() + &output).or_blocked()?;
+    Ok(ProgramRun { plan: plan.clone(), process, seen })
 }
 
 /// The undisturbed run is a job, and has the program's length and deadline.

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::output::ClientOutput;
 use super::run_mock::RunMock;
 use super::{Setting, proxy};
-use crate::analysis::check::run::RunEnd;
+use crate::analysis::check::run::{ProcessRecord, RunEnd};
 use crate::model::check::CheckOptions;
 use crate::model::failure::{Blame, Failure};
 use crate::model::time::{Span, Time};
@@ -23,19 +23,7 @@ use crate::net::server::{self, ANY_PORT, Served};
 
 const TICK: Duration = Duration::from_millis(5);
 const PROGRESS_EVERY: Span = Span::from_millis(250);
-
-/// How a run went. Its times are the program's.
-pub struct RunResult {
-    pub started: Time,
-    pub ended: Time,
-    pub ending: RunEnd,
-    /// The longest that the machine kept the mock waiting.
-    pub stall: Span,
-    /// With keys masked.
-    pub output: String,
-    /// Why skipping may have changed the run's course.
-    pub doubt: Option<String>,
-}
+const LAST_LINES: usize = 8;
 
 /// Takes one run's requests to its mock.
 pub struct Entrance {
@@ -67,6 +55,8 @@ impl Entrance {
     }
 }
 
+/// Gives how the run went, and the program's output with keys masked.
+///
 /// `make_mock` is given the run's clock. While the mock's answer waits for anything
 /// but [`ProgramClock::sleep_until`], the clock holds.
 pub async fn run(
@@ -74,7 +64,7 @@ pub async fn run(
     is_virtual: bool,
     make_mock: impl FnOnce(ProgramClock) -> Rc<RunMock>,
     interrupt: &CancellationToken,
-) -> Result<RunResult, Failure> {
+) -> Result<(ProcessRecord, String), Failure> {
     let listener = server::listen(ANY_PORT).or_blocked()?;
     let address = listener.local_addr().or_blocked()?;
     let sandbox = setting.confinement.sandbox(is_virtual).or_blocked()?;
@@ -114,7 +104,9 @@ pub async fn run(
     let peer =
         (findings.has_other_peer && has_failed).then(|| "the client uses a service that keeps real time".to_owned());
     let doubt = findings.doubt.or(peer).filter(|_| skipped > Span::ZERO);
-    Ok(RunResult { started, ended, ending, stall: stall.get(), output, doubt })
+    let lines: Vec<&str> = output.lines().collect();
+    let last_output = lines[lines.len().saturating_sub(LAST_LINES)..].join("\n");
+    Ok((ProcessRecord { started, ended, ending, stall: stall.get(), last_output, doubt }, output))
 }
 
 fn environment(setting: &Setting, url: &str) -> Vec<(String, OsString)> {

@@ -3,7 +3,8 @@
 use smallvec::SmallVec;
 
 use super::RequestEdge;
-use super::columns::{Column, Columns, LogField};
+use super::columns::Columns;
+use super::fields::{Column, LogField};
 use super::labels::without_scheme;
 use super::record::Record;
 

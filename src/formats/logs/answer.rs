@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Trouble;
-use super::columns::{LogField, Writer};
+use super::fields::{LogField, Writer};
 use super::number::{Decimal, TimeUnit};
 use super::record::Record;
 use crate::engine::headers;

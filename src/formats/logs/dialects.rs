@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 
 use super::RequestEdge;
-use super::columns::Column;
-use super::columns::LogField::{self, *};
+use super::fields::Column;
+use super::fields::LogField::{self, *};
 use super::number::TimeUnit::{self, Micros, Millis, Nanos, Seconds};
 
 pub struct LogDialect {

@@ -1,6 +1,6 @@
 //! Reads one entry of a log in whatever shape it has, and opens the envelopes that log services put around it.
 
-use super::columns::{Column, LogField};
+use super::fields::{Column, LogField};
 use super::frames::{Pieces, unframed};
 use super::intake::Intake;
 use super::json::{self, Parsed};

@@ -2,7 +2,8 @@
 
 use jiter::{Jiter, JiterErrorType, JsonErrorType};
 
-use super::columns::{Columns, Writer};
+use super::columns::Columns;
+use super::fields::Writer;
 use super::record::Record;
 use super::table::Header;
 use super::{Options, access, entry, frames};

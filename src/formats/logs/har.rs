@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::columns::{Column, LogField};
+use super::fields::{Column, LogField};
 use super::intake::Intake;
 use super::json::without_half_characters;
 use super::number::TimeUnit;

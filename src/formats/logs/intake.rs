@@ -1,9 +1,10 @@
 //! Makes rows of one file's records, and keeps count of the lines that give none.
 
 use super::answer::{self, LoggedAnswerReader};
-use super::columns::{Column, Columns, LogField, Writer};
+use super::columns::Columns;
 use super::dialects::DIALECTS;
 use super::entry::MOST_LAYERS;
+use super::fields::{Column, LogField, Writer};
 use super::format::Format;
 use super::labels::{LoggedCredential, without_scheme};
 use super::paths::{key_in_query, split_request, without_stage};
@@ -74,7 +75,7 @@ impl<'a> Intake<'a> {
         let (writer, wire) = (format.writer(), &policy.wire);
         let columns = Columns::new(options, wire, writer);
         Self {
-            answers: LoggedAnswerReader::new(wire, writer, columns.headers.clone()),
+            answers: LoggedAnswerReader::new(wire, writer, columns.conventions.headers.clone()),
             columns,
             record: Record::default(),
             timing: Timing::new(options, matches!(format, Format::Table(header) if header.separator == b';')),
@@ -209,7 +210,11 @@ impl<'a> Intake<'a> {
                 .record
                 .get(LogField::Body)
                 .is_some_and(|body| body.len() < 300 && mentions::has_words_of_refusal(body)),
-            Outcome::Failed => self.record.get(LogField::RetryAfter).is_some() || mentions::has_words_of_refusal(text),
+            Outcome::Failed => {
+                self.record.get(LogField::RetryAfter).is_some()
+                    || mentions::has_words_of_refusal(text)
+                    || mentions::has_flag_of_refusal(text)
+            }
             _ => false,
         }
     }

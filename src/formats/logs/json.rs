@@ -8,8 +8,9 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::columns::{Column, Columns, LogField};
+use super::columns::Columns;
 use super::documents;
+use super::fields::{Column, LogField};
 use super::intake::Intake;
 use super::record::Record;
 use super::shapes::ValuePlace;

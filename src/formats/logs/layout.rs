@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use super::columns::{Columns, LogField};
+use super::columns::Columns;
+use super::fields::LogField;
 use super::record::Record;
 
 /// Named values with fixed text between them.

@@ -53,11 +53,16 @@ pub fn has_words_of_refusal(text: &str) -> bool {
         finder(
             "too many requests|toomanyrequests|too_many_requests|rate limited|rate-limited|rate_limited|ratelimited|\
              rate limit exceeded|rate_limit_exceeded|ratelimitexceeded|ratelimiterror|rate limit hit|rate limit reached|\
-             rate exceeded|throttled|throttlingexception|limiting requests|limiting connections|quota exceeded|\
+             rate exceeded|limitexceeded|quota_exceeded|throttled|throttlingexception|limiting requests|limiting connections|quota exceeded|\
              resource_exhausted|slow down|slowdown",
         )
     });
     PHRASES.is_match(text)
+}
+
+/// Envoy marks what its limiter refused with the flag `RL`, whatever status it is set to answer with.
+pub fn has_flag_of_refusal(text: &str) -> bool {
+    text.split([' ', '\t', '"', ',', ';', '=', '\\']).any(|word| word == "RL")
 }
 
 /// Whether the line speaks of a refusal, in words or by a status such as `own`.

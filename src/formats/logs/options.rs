@@ -4,7 +4,7 @@ use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
 use super::clock::{self, DateOrder};
-use super::columns::Mapping;
+use super::fields::Mapping;
 use super::layout::Layout;
 use super::number::TimeUnit;
 use crate::model::time::Span;

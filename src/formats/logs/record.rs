@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::RequestEdge;
-use super::columns::{Column, LogField};
+use super::fields::{Column, LogField};
 use crate::model::attempt::Side;
 use crate::model::time::Span;
 
@@ -12,7 +12,7 @@ use crate::model::time::Span;
 pub struct Record {
     text: String,
     cells: [Option<(Column, Range<u32>)>; LogField::COUNT],
-    /// Each with its place in `Columns::headers`.
+    /// Each with its place in `Conventions::headers`.
     headers: Vec<(usize, Range<u32>)>,
     /// How long after its recorded start the request left.
     pub setup: Span,

@@ -9,7 +9,7 @@ use std::ops::{ControlFlow, RangeInclusive};
 use foldhash::{HashMap, HashSet};
 use tiny_sort::stable::sort;
 
-use super::columns::LogField;
+use super::fields::LogField;
 use super::record::Record;
 use super::spool::Spool;
 use crate::analysis::audit::{Link, Row};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jiter::{Jiter, Peek};
 
-use super::columns::Column;
+use super::fields::Column;
 use super::json::{holds_records, text_of};
 use super::record::Record;
 

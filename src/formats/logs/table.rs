@@ -2,7 +2,9 @@
 
 use csv_core::ReadRecordResult;
 
-use super::columns::{Column, Columns, LogField, Writer, words};
+use super::columns::Columns;
+use super::conventions::words;
+use super::fields::{Column, LogField, Writer};
 use super::intake::Intake;
 use super::source::{LONGEST_LINE, Lines, LogText, TOO_LONG};
 use super::{Stop, entry, format};

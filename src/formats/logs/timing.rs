@@ -1,7 +1,7 @@
 //! When a logged request was sent and answered, from whichever of a start, an end and a latency its row has.
 
 use super::clock::Clock;
-use super::columns::LogField;
+use super::fields::LogField;
 use super::number::{Lengths, TimeUnit};
 use super::record::Record;
 use super::{Options, RequestEdge, Trouble};

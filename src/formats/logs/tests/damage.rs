@@ -150,3 +150,18 @@ fn the_repeated_hour_is_read_by_its_zone_or_its_order_or_refused() {
     assert!(error(night(&["02:40"]), &berlin).contains("begins in the hour"));
     assert!(error(night(&["02:58", "02:59", "02:00"]), &[]).contains("--zone"));
 }
+
+#[test]
+fn a_gateways_own_mark_of_a_refusal_casts_doubt_on_any_status() {
+    let envoy =
+        |flags| format!(r#"[2027-01-13T10:00:00.000Z] "GET /a HTTP/1.1" 500 {flags} 0 0 1 - "-" "-" "id" "h" "-""#);
+    let json = |name, mark| format!(r#"{{"time":1799834400,"path":"/a","status":500,"{name}":"{mark}"}}"#);
+    let marked =
+        [json("response_flags", "UO,RL"), json("x-edge-result-type", "LimitExceeded"), json("type", "QUOTA_EXCEEDED")];
+    for line in marked.into_iter().chain([envoy("RL")]) {
+        assert_eq!(log(&line, &[]).suspect_status, Some(500), "{line}");
+    }
+    for line in [envoy("RLSE"), json("response_flags", "UF"), json("note", "/RL/URL")] {
+        assert_eq!(log(&line, &[]).suspect_status, None, "{line}");
+    }
+}
