@@ -22,6 +22,11 @@ const FIRST_PAUSE: u64 = 30_000;
 const LONGEST_PAUSE: u64 = 2_000_000;
 /// Time for the mock to do what a jump has made due.
 const MOCK_PAUSE: u64 = 250_000;
+/// Stops come in quick succession, and waking an idle processor for each takes longer than the work.
+const AWAKE_AFTER_STOP: u64 = 600_000;
+/// A turn that is given away for this long went to other work. Only a sleeper gets ahead of that, so sleep for a while.
+const CROWDED_TURN: u64 = 1_000_000;
+const CROWDED_FOR: u64 = SECOND / 5;
 const DAY: u64 = 86_400 * SECOND;
 /// A longer wait is a way to say "for ever".
 const LONGEST_JUMP: u64 = 40 * DAY;
@@ -31,6 +36,8 @@ const MOST_SKIPPED: u64 = 300 * DAY;
 pub struct Lookout {
     /// On the real clock.
     next_look: u64,
+    last_stop: u64,
+    crowded_until: u64,
     pause: u64,
     /// `Idle` has been sent, and not yet answered.
     has_asked: bool,
@@ -49,6 +56,8 @@ impl Lookout {
         let outputs = [1, 2].map(|descriptor| inode(Pid::this(), descriptor));
         Self {
             next_look: 0,
+            last_stop: 0,
+            crowded_until: 0,
             pause: FIRST_PAUSE,
             has_asked: false,
             is_quiet: false,
@@ -59,8 +68,21 @@ impl Lookout {
     }
 
     pub fn on_activity(&mut self) {
-        self.is_quiet = false;
+        (self.is_quiet, self.last_stop) = (false, monotonic());
         self.look_after(FIRST_PAUSE);
+    }
+
+    /// Whether to poll for the next stop, and not sleep. If so, whatever else is ready to run has had its turn.
+    pub fn stays_awake(&mut self) -> bool {
+        let now = monotonic();
+        let stays = now < self.last_stop + AWAKE_AFTER_STOP && now >= self.crowded_until;
+        if stays {
+            std::thread::yield_now();
+            if monotonic() - now > CROWDED_TURN {
+                self.crowded_until = now + CROWDED_FOR;
+            }
+        }
+        stays
     }
 
     fn look_after(&mut self, pause: u64) {

@@ -111,7 +111,8 @@ impl Supervisor<'_> {
     fn turn(&mut self, signals: &SignalFd) -> bool {
         let has_more = (0..STOPS_PER_TURN).all(|_| self.take_status());
         let pause = self.keep_time().map(Duration::from_nanos);
-        let pause = if has_more { Some(Duration::ZERO) } else { pause };
+        let pause =
+            if has_more || (self.time.is_some() && self.lookout.stays_awake()) { Some(Duration::ZERO) } else { pause };
         let names = self.fence.as_ref().map_or(signals.as_fd(), |fence| fence.names.socket.as_fd());
         let mut sources = [signals.as_fd(), self.channel.as_fd(), names].map(|one| PollFd::new(one, PollFlags::POLLIN));
         let _ = ppoll(&mut sources, pause.map(Into::into), None);
