@@ -5,16 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 
-use crate::analysis::audit::Link;
-use crate::analysis::judge::Linker;
+use crate::analysis::audit::Audit;
 use crate::analysis::plan::{LoggedTraffic, Recovered};
 use crate::commands::audit::{self, AuditRequest};
 use crate::commands::traffic_file::traffic_base;
 use crate::formats::results::read_summary;
 use crate::formats::{logs, scenario};
 use crate::model::failure::{Blame, Failure};
-use crate::model::summary::Summary;
-use crate::model::words::counted;
+use crate::model::summary::{Command, Summary};
+use crate::model::words::{counted, listed};
 
 /// The job of a check's attempts that is the program left alone, and its name in a plan.
 const UNDISTURBED: &str = "undisturbed";
@@ -71,6 +70,7 @@ pub fn read(
             .any(|summary| !summary.complete)
             .then(|| "The saved run was cut short, so its workload may be only a part of the whole.".to_owned()),
     );
+    let is_from_a_mock = summaries.iter().flatten().any(|summary| summary.command == Command::Mock);
     let check = summaries.into_iter().flatten().find(|summary| summary.check.is_some());
     if check.is_some() && files.len() > 1 {
         return Err(Failure::BadInput(anyhow::anyhow!(
@@ -79,33 +79,41 @@ pub fn read(
     }
     let request = AuditRequest { logs: files, api: Some(api.to_owned()), set, status: None, reading: reading.clone() };
     let scenario = scenario::load_endless(api, &request.set).or_bad_input()?;
-    let audit::ReadLog { scenario, policy, mut log, .. } = audit::read_under(&request, Some(scenario))?;
+    let audit::ReadLog { scenario, mut log, basis, .. } = audit::read_under(&request, Some(scenario))?;
 
     let program = log.names.jobs.iter().position(|job| check.is_some() && job == UNDISTURBED);
     if check.is_some() {
         let place = program.context("the program made no request in that check").or_bad_input()?;
         log.names.jobs[place] = PROGRAM.to_owned();
     }
-    let (mut demand, mut linker) = (LoggedTraffic::new(&policy, log.vantage.precision), Linker::new(log.vantage));
-    log.rows.scan(|mut row| {
+    let mut traffic = LoggedTraffic::new(&basis.policy, log.vantage.precision);
+    let mut audit = Audit::new(&basis.policy, &log.names, log.vantage, log.files.clone());
+    log.rows.scan(|row| {
         if program.is_none_or(|place| row.attempt.job.index() == place) {
-            match row.link {
-                Link::Stated(call) => row.attempt.call = Some(call),
-                Link::Looks(look) => linker.link(&mut row.attempt, look),
-            }
-            demand.observe(&row);
+            audit.push(basis.label(row));
+            std::iter::from_fn(|| audit.pop(false)).for_each(|audited| traffic.observe(&audited));
         }
         ControlFlow::Continue(())
     })?;
+    std::iter::from_fn(|| audit.pop(true)).for_each(|audited| traffic.observe(&audited));
     let mut base = traffic_base(scenario.as_ref().map(|scenario| (api, scenario)), false);
     let deadline = stated.merged.get("check").and_then(|check| check.get("deadline")).filter(|_| check.is_some());
     if let Some(deadline) = deadline.cloned() {
         let job = toml::Table::from_iter([("deadline".to_owned(), deadline)]);
         base.insert("jobs".to_owned(), toml::Table::from_iter([(PROGRAM.to_owned(), job.into())]).into());
     }
-    let mut recovered = demand.scenario(&base, &log.names, &log.routes, has_batch || check.is_some());
-    recovered.assumptions.extend(log.assumptions);
-    warnings.extend(log.warnings);
+    let mut recovered = traffic.scenario(&base, &log.names, &log.routes, has_batch || check.is_some());
+    let absent = listed(stated.workload.bounded_jobs().filter(|job| !recovered.jobs.contains_key(*job)), 3);
+    if !absent.is_empty() {
+        let logged = listed(recovered.jobs.keys(), 8);
+        return Err(Failure::bad_input(format!(
+            "the scenario has bounds under [jobs.NAME.expect] for {absent}, but the jobs of --from are {logged}; rename or remove them"
+        )));
+    }
+    let as_one =
+        "A mock cannot tell programs apart, so all on one key are one job. A `pace` run with a port for each can.";
+    recovered.assumptions.extend(is_from_a_mock.then(|| as_one.to_owned()).into_iter().chain(log.assumptions));
+    warnings.extend(recovered.doubts.drain(..).chain(log.warnings));
     let unreadable: u64 = log.files.iter().map(|file| file.unreadable).sum();
     warnings.extend((unreadable > 0).then(|| {
         format!(

@@ -187,7 +187,12 @@ impl TrialResult {
     }
 
     pub fn figures(&self) -> impl Iterator<Item = JobFigures> {
-        self.jobs.iter().map(|&JobOutcome { calls, refused, finish_s, .. }| JobFigures { calls, refused, finish_s })
+        self.jobs.iter().map(|&JobOutcome { calls, refused, finish_s, .. }| JobFigures {
+            calls,
+            refused,
+            finish_s,
+            calls_between: None,
+        })
     }
 
     /// The batches' finishing times, added up.

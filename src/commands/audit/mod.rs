@@ -46,7 +46,7 @@ pub struct ReadLog {
     pub scenario: Option<Scenario>,
     pub policy: Policy,
     pub log: Log,
-    basis: Basis,
+    pub basis: Basis,
 }
 
 /// An interrupt leaves nothing while the logs are still being read, and after that a result marked as partial.
@@ -162,7 +162,7 @@ fn replay<'a>(
     let mut record = |batch: &mut Vec<Audited>| {
         batch.iter().for_each(|audited| recording.observed(&mut audited.as_judged()));
         for audited in batch.iter() {
-            traffic.observe(&audited.row);
+            traffic.observe(audited);
             end = end.max(audited.row.attempt.answered);
             if written.is_ok() {
                 written = causes.write(audited);

@@ -49,6 +49,9 @@ pub struct JobFigures {
     pub refused: u64,
     /// How long a batch took. `None` for a stream.
     pub finish_s: Option<f64>,
+    /// The fewest and the most calls, where a log cannot tell retries from new calls to within 2%.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls_between: Option<[u64; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -50,6 +50,12 @@ impl Default for Workload {
 }
 
 impl Workload {
+    /// The names of the jobs that have bounds of their own.
+    pub fn bounded_jobs(&self) -> impl Iterator<Item = &str> {
+        let is_bounded = |&id: &JobId| self.expectations.iter().any(|bound| bound.is_stated && bound.job == Some(id));
+        self.job_ids().filter(is_bounded).map(|id| self.job(id).name.as_str())
+    }
+
     pub fn has_batch(&self) -> bool {
         self.jobs.iter().any(|job| matches!(job.traffic, Traffic::Batch(_)))
     }

@@ -15,12 +15,14 @@ use crate::model::order::sort_by_value;
 use crate::model::policy::Kind;
 use crate::model::summary::JobFigures;
 use crate::model::time::{Span, Time};
-use crate::model::words::{counted, listed};
+use crate::model::words::{count, counted, listed, printable};
 
 /// The steps, stages or operations of all jobs together, which keeps the file under a scenario's largest size.
 const MOST_LINES: usize = 4000;
 /// Keys times operations, for one job.
 const MOST_QUEUES: u64 = 500_000;
+/// A count of calls that may be further off is given as a range.
+const CLOSE_ENOUGH: f64 = 0.02;
 const USUAL_LATENCY: Span = Span::from_millis(100);
 
 /// A log's workload.
@@ -32,6 +34,8 @@ pub struct Recovered {
     /// When its streams stopped.
     pub length: Span,
     pub assumptions: Vec<String>,
+    /// What the log cannot decide.
+    pub doubts: Vec<String>,
 }
 
 fn table(fields: impl IntoIterator<Item = (&'static str, Option<Value>)>) -> Table {
@@ -46,6 +50,15 @@ fn whole(number: u64) -> Option<Value> {
     Some((number as i64).into())
 }
 
+fn doubt(job: &str, logged: JobFigures) -> Option<String> {
+    let ([least, most], job) = (logged.calls_between?.map(count), printable(job));
+    Some(format!(
+        "The log cannot tell retries of \"{job}\" from new calls: it made from {least} to {most} calls, and the plan takes {}. \
+         Log each request's full URL or its Idempotency-Key to settle that.",
+        count(logged.calls)
+    ))
+}
+
 /// The label of requests that show no key names the host at most.
 fn plain_name(label: &str, otherwise: &str) -> String {
     let host = label.strip_prefix("(no key").map(|rest| rest.trim_matches([',', ' ', ')']));
@@ -54,7 +67,8 @@ fn plain_name(label: &str, otherwise: &str) -> String {
 
 impl LoggedTraffic<'_> {
     /// `base` has the fields to build on: `api`, `keys` and the like. With `has_batch`, some job is known to be one.
-    pub fn scenario(&self, base: &Table, names: &Names, routes: &[Route], has_batch: bool) -> Recovered {
+    pub fn scenario(mut self, base: &Table, names: &Names, routes: &[Route], has_batch: bool) -> Recovered {
+        self.catch_up();
         let part = |name| base.get(name).and_then(Value::as_table).cloned().unwrap_or_default();
         let (mut api, mut keys, mut assumptions) = (part("api"), part("keys"), Vec::new());
         let strands = self.strands(names, &mut keys, &mut assumptions);
@@ -76,7 +90,7 @@ impl LoggedTraffic<'_> {
         let logged = if is_unknown { USUAL_LATENCY } else { logged };
         api.extend(table([("latency", text(logged).filter(|_| logged > Span::ZERO))]));
         let mut writer = JobWriter {
-            traffic: self,
+            traffic: &self,
             scene: &scene,
             unlisted: self.list_operations(&mut api, routes),
             latency: if logged > Span::ZERO { logged } else { self.setting.policy.latency },
@@ -88,7 +102,7 @@ impl LoggedTraffic<'_> {
         sorted(true).for_each(|strand| writer.batch(strand));
         sorted(false).for_each(|strand| writer.stream(strand, streams_end));
 
-        let guessed: u64 = strands.iter().map(|strand| strand.sender.guessed_retries()).sum();
+        let guessed: u64 = strands.iter().map(|strand| strand.sender.guessed).sum();
         assumptions.extend((guessed > 0).then(|| {
             format!("Going by their timing alone, {} of the log repeated a call.", counted(guessed, "attempt"))
         }));
@@ -116,14 +130,15 @@ impl LoggedTraffic<'_> {
             ("expect", base.get("expect").cloned()),
             ("support", base.get("support").cloned()),
         ]);
-        let notes: String = assumptions.iter().map(|note| format!("# {note}\n")).collect();
+        let doubts: Vec<_> = writer.jobs.iter().filter_map(|(name, job)| doubt(name, job.logged)).take(5).collect();
+        let notes: String = assumptions.iter().chain(&doubts).map(|note| format!("# {note}\n")).collect();
         let text = format!(
             "# The calls of a log without their retries, for `quotabench plan`.\n\
              # A job with `work` goes as fast as it is allowed; one with `stages` arrives whatever happens.\n{notes}\n{}",
             compact(&file)
         );
         let jobs = writer.jobs.into_iter().map(|(name, job)| (name, job.logged)).collect();
-        Recovered { text, jobs, length: staged, assumptions }
+        Recovered { text, jobs, length: staged, assumptions, doubts }
     }
 
     /// A job on several keys stays one if they take equal turns. Otherwise each key is a job, as far as there is room.
@@ -137,7 +152,7 @@ impl LoggedTraffic<'_> {
             keys,
             caller,
             sender,
-            trace: sender.trace(),
+            trace: &sender.trace,
         };
         for (id, job) in &self.jobs {
             let name = id.map_or("(other jobs)".to_owned(), |id| plain_name(names.job(id), "traffic"));
@@ -172,7 +187,7 @@ impl LoggedTraffic<'_> {
                 .iter()
                 .flat_map(|(_, job)| &job.keys)
                 .for_each(|(&key, attempts)| *loads.entry(key).or_default() += attempts);
-            let queues: usize = pooled.iter().map(|(_, job)| job.whole.trace().runs.len()).sum();
+            let queues: usize = pooled.iter().map(|(_, job)| job.whole.trace.runs.len()).sum();
             let count = loads.values().sum::<u64>() / loads.values().copied().fold(1, u64::max);
             let count = count.min(MOST_QUEUES / queues as u64).max(1);
             let fleet = add_fleet(keys, "logged keys", count);
@@ -192,7 +207,7 @@ impl LoggedTraffic<'_> {
 
     /// Adds an operation for each unlisted route that was called, and gives its name.
     fn list_operations(&self, api: &mut Table, routes: &[Route]) -> IndexMap<u16, String> {
-        let runs = self.jobs.values().flat_map(|job| &job.whole.trace().runs);
+        let runs = self.jobs.values().flat_map(|job| &job.whole.trace.runs);
         let mut unlisted = IndexMap::new();
         for called in runs.map(|run| run.called).collect::<IndexSet<_>>() {
             let Called::Unlisted(number) = called else { continue };
@@ -224,10 +239,9 @@ impl LoggedSender {
     /// Whether its keys had equal shares, all through the same time.
     fn takes_keys_in_turn(&self) -> bool {
         let mean = self.keys.values().sum::<u64>() as f64 / self.keys.len() as f64;
-        let whole = self.whole.trace();
-        let lasts = |(_, own): &(Caller, RetryReader)| {
-            own.trace().end - own.trace().first >= (whole.end - whole.first).scaled(0.7)
-        };
+        let whole = &self.whole.trace;
+        let lasts =
+            |(_, own): &(Caller, RetryReader)| own.trace.end - own.trace.first >= (whole.end - whole.first).scaled(0.7);
         self.keys.values().all(|&attempts| (attempts as f64 - mean).abs() <= mean * 0.1 + 2.0 * mean.sqrt())
             && self.by_key.as_ref().is_some_and(|by_key| by_key.values().all(lasts))
     }
@@ -310,7 +324,10 @@ impl JobWriter<'_> {
         all
     }
 
-    fn add(&mut self, strand: &Strand<'_>, own: Table, logged: JobFigures) {
+    fn add(&mut self, strand: &Strand<'_>, own: Table, mut logged: JobFigures) {
+        let ([fewer, more], calls) = (strand.sender.doubt(), logged.calls as f64);
+        logged.calls_between = (fewer.max(more) > CLOSE_ENOUGH)
+            .then(|| [1.0 - fewer, 1.0 + more].map(|part| (calls * part).round() as u64));
         let client = text("single-shot").filter(|_| strand.sender.never_retries());
         let mut fields = table([
             ("key", strand.key.as_ref().and_then(text)),
@@ -343,13 +360,25 @@ impl JobWriter<'_> {
             phase.total() as f64 * latency / (phase.end - phase.first).secs_f64().max(latency).max(1e-3)
         };
         let large = phases.iter().filter(|phase| phase.total() * 10 >= all.total());
-        let places =
-            large.map(places_for).fold(strand.trace.concurrency() as f64, |most, own| most.max((own - 0.1).ceil()));
+        // A retry that is only guessed can seem to wait while it is under way.
+        let is_blurred = strand.sender.guessed * 20 > strand.trace.calls && strand.trace.stalls_when_refused();
+        let open = if is_blurred && !strand.sender.is_paced {
+            strand.trace.open_for(0.45)
+        } else {
+            strand.trace.concurrency()
+        };
+        let places = large.map(places_for).fold(open as f64, |most, own| most.max((own - 0.1).ceil()));
         // A client that slows down after one refusal, on the whole key, is seldom refused again.
         let slows_down = self.traffic.setting.policy.backoff.steady_after_refusal
             && self.scene.strands.iter().any(|other| other.caller.key == strand.caller.key && other.trace.refused > 0);
         let heeds_refusals =
             all.waited.secs_f64() / places > length * 0.05 || all.refused * 20 > all.total() || slows_down;
+        // The simulation will hold it up on that key again, so its own pace is the one that it keeps when nothing does.
+        let beat = strand
+            .trace
+            .shortest_gap
+            .filter(|&gap| slows_down && gap * 2 > strand.trace.mean_gap() && gap > self.latency * 2);
+        let beat = beat.filter(|_| phases.iter().all(|phase| self.scene.pressure(strand, phase).part < 0.5));
         let (mut steps, mut by_budget) = (Vec::new(), false);
         for (index, phase) in phases.iter().enumerate() {
             let Pressure { is_held_back, part, .. } = self.scene.pressure(strand, phase);
@@ -363,6 +392,7 @@ impl JobWriter<'_> {
             // Waiting for a budget without being refused looks like a pace of its own.
             let waits_unseen = is_held_back && ((slows_down && part > 0.4) || !heeds_refusals);
             let has_own_pace = !waits_unseen
+                && beat.is_none()
                 && stalled < taken / 2.0
                 && taken - stalled > (unpaced * 1.05 + length * 0.005).min(unpaced * 4.0);
             for (place, (&called, &(calls, last))) in phase.calls.iter().enumerate() {
@@ -377,15 +407,20 @@ impl JobWriter<'_> {
                 ])));
             }
         }
+        let pace = beat.and_then(|beat| text(whole_rate(1.0 / beat.secs_f64(), 25.0, f64::round)));
         let start = Span::from_secs((all.first - self.traffic.start).secs_f64() as u64);
         let fields = table([
             ("start", text(start).filter(|_| start > Span::ZERO)),
             ("concurrency", whole(places.min(100_000.0) as u64)),
-            ("pace", text("budget").filter(|_| by_budget)),
+            ("pace", pace.or(text("budget").filter(|_| by_budget))),
             ("order", text(if phases.len() > 1 { "sequence" } else { "parallel" }).filter(|_| steps.len() > 1)),
             ("work", Some(steps.into())),
         ]);
-        self.add(strand, fields, JobFigures { calls: all.total(), refused: all.refused, finish_s: Some(length) });
+        self.add(
+            strand,
+            fields,
+            JobFigures { calls: all.total(), refused: all.refused, finish_s: Some(length), calls_between: None },
+        );
     }
 
     /// One that outlasts the log has stages up to `end_s`, where the last stream's end.
@@ -426,7 +461,7 @@ impl JobWriter<'_> {
             ("mix", Some(mix.into())),
             ("stages", Some(stages.into())),
         ]);
-        let logged = JobFigures { calls: trace.calls, refused: trace.refused, finish_s: None };
+        let logged = JobFigures { calls: trace.calls, refused: trace.refused, ..JobFigures::default() };
         self.add(strand, fields, logged);
     }
 }

@@ -3,11 +3,14 @@
 //! It reads each row once, in memory that does not grow with the log.
 
 mod file;
+mod habit;
 mod retries;
+mod sent;
 mod shape;
 mod stages;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod trace;
 
 use foldhash::fast::RandomState;
@@ -15,8 +18,9 @@ use indexmap::IndexMap;
 
 pub use file::Recovered;
 use retries::RetryReader;
+use sent::Looks;
 
-use crate::analysis::audit::Row;
+use crate::analysis::audit::Audited;
 use crate::model::attempt::{Caller, JobId, KeyId};
 use crate::model::policy::{OperationId, Policy};
 use crate::model::time::{Span, Time};
@@ -24,6 +28,8 @@ use crate::model::time::{Span, Time};
 /// As many as a scenario can have.
 const MOST_JOBS: usize = 100;
 const MOST_KEYS: usize = 90_000;
+/// The rows that are held back to learn how clients retry: by one job or key, and by all together.
+const MOST_UNREAD: (usize, usize) = (8192, 32_768);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Called {
@@ -40,6 +46,23 @@ struct LogTerms<'a> {
     precision: Span,
     /// A job that is silent for longer is not waiting for a budget: it has stopped.
     longest_wait: Span,
+    most_unread: usize,
+}
+
+impl LogTerms<'_> {
+    /// Times in whole seconds hide the order and the gaps within each.
+    fn is_precise(&self) -> bool {
+        self.precision < Span::from_millis(100)
+    }
+
+    /// How early a retry that is on time can look.
+    fn earliness(&self) -> Span {
+        self.precision.scaled(0.9) + Span::from_millis(2)
+    }
+
+    fn share_unread(&mut self, readers: usize) {
+        self.most_unread = (MOST_UNREAD.1 / readers).clamp(512, MOST_UNREAD.0);
+    }
 }
 
 /// One logged job.
@@ -55,6 +78,7 @@ struct LoggedSender {
 /// Takes a log's rows in the order that they were sent.
 pub struct LoggedTraffic<'a> {
     setting: LogTerms<'a>,
+    looks: Looks,
     /// The least busy jobs of a log with too many are the one with no id.
     jobs: IndexMap<Option<JobId>, LoggedSender, RandomState>,
     /// The pairs of a job and a key that are followed apart, and those that are counted.
@@ -71,8 +95,10 @@ impl<'a> LoggedTraffic<'a> {
     pub fn new(policy: &'a Policy, precision: Span) -> Self {
         let periods = policy.limits.iter().filter_map(|limit| Some(limit.quota.sustained()?.period()));
         let longest_wait = periods.filter(|&period| period <= Span::HOUR).map(|period| period.scaled(1.05));
+        let longest_wait = longest_wait.fold(Span::MINUTE * 5, Span::max);
         Self {
-            setting: LogTerms { policy, precision, longest_wait: longest_wait.fold(Span::MINUTE * 5, Span::max) },
+            setting: LogTerms { policy, precision, longest_wait, most_unread: MOST_UNREAD.0 },
+            looks: Looks::default(),
             jobs: IndexMap::default(),
             followed: 0,
             counted: 0,
@@ -82,16 +108,19 @@ impl<'a> LoggedTraffic<'a> {
         }
     }
 
-    pub fn observe(&mut self, row: &Row) {
-        let (attempt, caller) = (&row.attempt, row.attempt.caller);
+    pub fn observe(&mut self, audited: &Audited) {
+        let (attempt, caller) = (&audited.row.attempt, audited.row.attempt.caller);
+        let sent = self.looks.read(audited, self.setting.precision);
+        let readers = self.jobs.len() + self.followed.min(MOST_JOBS);
         (self.start, self.end) = (self.start.min(attempt.sent), self.end.max(attempt.answered));
         if attempt.outcome.was_admitted() {
             self.answers = (self.answers.0 + 1, self.answers.1 + attempt.latency().secs_f64());
         }
         let job = self.jobs.entry(Some(attempt.job).filter(|job| job.index() < MOST_JOBS - 1)).or_insert_with(|| {
+            self.setting.share_unread(readers + 1);
             LoggedSender {
                 caller,
-                whole: RetryReader::new(attempt.sent),
+                whole: RetryReader::new(attempt.sent, &self.setting),
                 keys: IndexMap::from_iter([(caller.key, 0)]),
                 by_key: Some(IndexMap::default()),
             }
@@ -103,17 +132,25 @@ impl<'a> LoggedTraffic<'a> {
             if self.followed >= MOST_JOBS {
                 job.by_key = None;
             } else if let Some(by_key) = &mut job.by_key {
+                self.setting.share_unread(readers + 1);
                 by_key.entry(job.caller.key).or_insert_with(|| (job.caller, job.whole.clone()));
-                by_key.insert(caller.key, (caller, RetryReader::new(attempt.sent)));
+                by_key.insert(caller.key, (caller, RetryReader::new(attempt.sent, &self.setting)));
             }
             if self.counted < MOST_KEYS {
                 self.counted += 1;
                 job.keys.insert(caller.key, 1);
             }
         }
-        job.whole.observe(row, &self.setting);
+        job.whole.observe(&sent, &self.setting);
         if let Some((_, own)) = job.by_key.as_mut().and_then(|by_key| by_key.get_mut(&caller.key)) {
-            own.observe(row, &self.setting);
+            own.observe(&sent, &self.setting);
+        }
+    }
+
+    fn catch_up(&mut self) {
+        for job in self.jobs.values_mut() {
+            job.whole.catch_up(&self.setting);
+            job.by_key.iter_mut().flatten().for_each(|(_, (_, own))| own.catch_up(&self.setting));
         }
     }
 }

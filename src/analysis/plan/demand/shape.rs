@@ -7,7 +7,7 @@ use super::trace::{LoggedPhase, Trace};
 use super::{Called, LogTerms};
 use crate::engine::limiter::{BudgetKey, Claims, Request};
 use crate::model::attempt::Caller;
-use crate::model::policy::{Algorithm, Quota};
+use crate::model::policy::{Algorithm, PauseScope, Quota};
 use crate::model::time::{Span, Time};
 
 /// A job of the scenario to write.
@@ -88,7 +88,7 @@ impl<'a> Scene<'a> {
                 if is_bucket { (all - capacity) / rate.per_second() } else { ((all / capacity).ceil() - 1.0) * period };
             // Beside other jobs, a client that keeps to a budget spreads its calls over each window.
             worst.is_held_back |= soonest >= length * if in_bursts { 0.8 } else { 0.95 }
-                || (all > own && load > 0.93 && (!is_bucket || load < 1.1));
+                || ((all > own || is_bucket && load > 0.98) && load > 0.93 && (!is_bucket || load < 1.1));
             if load > worst.load {
                 (worst.load, worst.part) = (load, own / all);
             }
@@ -120,11 +120,13 @@ impl<'a> Scene<'a> {
         let is_regular = !in_bursts && (is_even || trace.scatter() < 0.45);
         // Arrivals do not keep to a limit by themselves: too many of them are refused.
         let is_seldom_refused = trace.refused * 20 < trace.attempts;
+        // A pause on the whole key holds a stream up too.
+        let stalls = trace.stalls_when_refused() && self.setting.policy.backoff.pause != PauseScope::Key;
         let is_bound = |phase: &&LoggedPhase| {
             let Pressure { load, part, .. } = self.pressure(strand, phase);
             let is_its_doing = match () {
                 () if strand.sender.never_retries() => false,
-                () if in_bursts => part > 0.3,
+                () if in_bursts || stalls => part > 0.3,
                 () if is_even => part > 0.5 && load > 0.9 && is_seldom_refused,
                 () if is_regular => part > 0.5,
                 () => load > 0.95 && is_seldom_refused && (part > 0.7 || (part > 0.5 && trace.scatter() < 0.8)),

@@ -1,5 +1,7 @@
 //! A stream's calls over time, in as few stages as chance allows.
 
+use std::collections::BTreeSet;
+
 use super::trace::Trace;
 
 /// Some seconds, and the calls that began in them.
@@ -28,17 +30,24 @@ pub fn stretches(trace: &Trace, is_even: bool, most: usize) -> Vec<StageCount> {
         last.0 = seconds(trace).saturating_sub(before_last).max(1);
     }
     let chance = if is_even { 8.0 } else { 24.0 };
-    let mut contrasts: Vec<f64> = all.windows(2).map(|pair| contrast(pair[0], pair[1])).collect();
-    while let Some((at, &least)) = contrasts.iter().enumerate().min_by(|a, b| a.1.total_cmp(b.1)) {
-        if least > chance && all.len() <= most {
-            break;
-        }
-        let (seconds, calls) = all.remove(at + 1);
-        all[at] = (all[at].0 + seconds, all[at].1 + calls);
-        contrasts.remove(at);
-        for edge in at.saturating_sub(1)..contrasts.len().min(at + 1) {
-            contrasts[edge] = contrast(all[edge], all[edge + 1]);
+    // Each stretch is kept at its first bin, with its neighbours and its contrast to the next, whose bits sort as it does.
+    let (end, mut left) = (all.len(), all.len());
+    let unlike = |one, other| contrast(one, other).max(0.0).abs().to_bits();
+    let mut links: Vec<_> = (0..end).map(|at| (at.checked_sub(1), at + 1)).collect();
+    let mut contrasts: Vec<_> = all.windows(2).map(|pair| unlike(pair[0], pair[1])).chain([0]).collect();
+    let mut edges: BTreeSet<_> = contrasts.iter().copied().zip(0..end - 1).collect();
+    while let Some((_, at)) = edges.pop_first().filter(|&(least, _)| f64::from_bits(least) <= chance || left > most) {
+        let gone = links[at].1;
+        let ((seconds, calls), next) = (std::mem::take(&mut all[gone]), links[gone].1);
+        (all[at], links[at].1, left) = ((all[at].0 + seconds, all[at].1 + calls), next, left - 1);
+        edges.remove(&(contrasts[gone], gone));
+        links.get_mut(next).into_iter().for_each(|link| link.0 = Some(at));
+        for edge in links[at].0.into_iter().chain((next < end).then_some(at)) {
+            edges.remove(&(contrasts[edge], edge));
+            contrasts[edge] = unlike(all[edge], all[links[edge].1]);
+            edges.insert((contrasts[edge], edge));
         }
     }
+    all.retain(|&(seconds, _)| seconds > 0);
     all
 }

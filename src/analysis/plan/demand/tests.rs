@@ -6,12 +6,13 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::*;
-use crate::analysis::audit::{Link, Route};
+use crate::analysis::audit::{Audit, Link, Route, Row};
 use crate::analysis::judge::RequestPrint;
 use crate::analysis::plan::{Observer, Simulation};
 use crate::formats::scenario::{self, Scenario};
-use crate::model::attempt::{Attempt, CallEnd, Names};
-use crate::model::outcome::Outcome;
+use crate::model::attempt::{Attempt, CallEnd, Names, Vantage};
+use crate::model::outcome::{Outcome, Wait};
+use crate::model::summary::{JobFigures, LogFile};
 use crate::model::workload::{Pace, Traffic};
 
 const START: Time = Time::from_nanos(1_800_000_012_000_000_000);
@@ -47,12 +48,14 @@ fn night(Scenario { policy, workload, .. }: &Scenario) -> Night {
 /// From a log in which all requests of one operation look alike, unless it `has_ids`.
 fn recover(scenario: &Scenario, names: &Names, attempts: &[Attempt], has_ids: bool) -> Recovered {
     let mut demand = LoggedTraffic::new(&scenario.policy, Span::ZERO);
+    let mut audit = Audit::new(&scenario.policy, names, Vantage::CLIENT, vec![LogFile::default()]);
     for &attempt in attempts {
         let path = format!("/{}", attempt.operation.map_or(0, OperationId::index));
         let call = attempt.call.filter(|_| has_ids);
         let link = call.map_or(Link::Looks(RequestPrint::of("POST", &path, None)), Link::Stated);
-        demand.observe(&Row { attempt: Attempt { call, ..attempt }, link, route: 0, file: 0, line: 1 });
+        audit.push(Row { attempt: Attempt { call, ..attempt }, link, route: 0, file: 0, line: 1 });
     }
+    std::iter::from_fn(|| audit.pop(true)).for_each(|audited| demand.observe(&audited));
     let routes = [Route { method: "GET".to_owned(), path: "/orders/{id}".to_owned() }];
     demand.scenario(&scenario.merged, names, &routes, false)
 }
@@ -102,44 +105,79 @@ fn drawn(seed: u64) -> String {
     text
 }
 
-/// This does not hold for every seed: about one night in twenty misses, as 45 does, mostly because calls that were
-/// given up are taken for retries.
+/// The jobs of a night that a plan from its log misses by over 2% of their calls or 15% of their time.
+fn misses(seed: u64, has_waits: bool) -> Vec<String> {
+    let text = drawn(seed);
+    let scenario = parse(&text);
+    let mut logged = night(&scenario);
+    logged.attempts.iter_mut().filter(|_| !has_waits).for_each(|attempt| attempt.wait = Wait::Absent);
+    let recovered = recover(&scenario, &scenario.workload.names(), &logged.attempts, seed % 4 == 3);
+    let mut again = parse(&recovered.text);
+    again.workload.duration = Some(recovered.length);
+    let replayed = night(&again);
+    let missed = scenario.workload.job_ids().zip(&scenario.workload.jobs).filter_map(|(id, job)| {
+        let twin = again.workload.job_ids().find(|&twin| again.workload.job(twin).name == job.name).unwrap();
+        let ((calls, end), (own_calls, own_end)) = (logged.jobs[&id], replayed.jobs[&twin]);
+        let is_on_time = match (&job.traffic, &again.workload.job(twin).traffic) {
+            (Traffic::Batch(batch), Traffic::Batch(_)) => {
+                (own_end - end).max(end - own_end) <= (end - START - batch.start).scaled(0.15)
+            }
+            // At one even pace and with one mix, a batch looks just as a stream does.
+            (Traffic::Batch(_), Traffic::Stream(_)) if matches!(job.pace, Pace::Rate(_)) => {
+                (own_end - end).max(end - own_end) < Span::MINUTE
+            }
+            (Traffic::Stream(_), Traffic::Stream(_)) => true,
+            _ => false,
+        };
+        let ([took, takes], range) =
+            ([end, own_end].map(|end| (end - START).ceil_secs()), recovered.jobs[&job.name].calls_between);
+        (!is_on_time || calls.abs_diff(own_calls) * 50 > calls).then(|| {
+            let jobs = &recovered.text[recovered.text.find("[jobs.").unwrap()..];
+            format!(
+                "seed {seed}, {}: {calls} calls by {took} s, then {own_calls} ({range:?}) by {takes} s\n{text}\n{jobs}",
+                job.name
+            )
+        })
+    });
+    missed.collect()
+}
+
 #[test]
 fn a_simulated_night_is_recovered_from_its_log() {
-    let mut faults = Vec::new();
-    for seed in 0..40 {
-        let text = drawn(seed);
-        let scenario = parse(&text);
-        let logged = night(&scenario);
-        let recovered = recover(&scenario, &scenario.workload.names(), &logged.attempts, seed % 4 == 3);
-        let mut again = parse(&recovered.text);
-        again.workload.duration = Some(recovered.length);
-        let replayed = night(&again);
-        for (id, job) in scenario.workload.job_ids().zip(&scenario.workload.jobs) {
-            let twin = again.workload.job_ids().find(|&twin| again.workload.job(twin).name == job.name).unwrap();
-            let ((calls, end), (own_calls, own_end)) = (logged.jobs[&id], replayed.jobs[&twin]);
-            let is_on_time = match (&job.traffic, &again.workload.job(twin).traffic) {
-                (Traffic::Batch(batch), Traffic::Batch(_)) => {
-                    (own_end - end).max(end - own_end) <= (end - START - batch.start).scaled(0.15)
-                }
-                // At one even pace and with one mix, a batch looks just as a stream does.
-                (Traffic::Batch(_), Traffic::Stream(_)) if matches!(job.pace, Pace::Rate(_)) => {
-                    (own_end - end).max(end - own_end) < Span::MINUTE
-                }
-                (Traffic::Stream(_), Traffic::Stream(_)) => true,
-                _ => false,
-            };
-            if !is_on_time || calls.abs_diff(own_calls) * 50 > calls {
-                let (took, takes) = (end - START, own_end - START);
-                faults.push(format!(
-                    "{}: {calls} calls by {took}, then {own_calls} by {takes}\n{text}\n{}",
-                    job.name,
-                    &recovered.text[recovered.text.find("[jobs.").unwrap()..]
-                ));
-            }
-        }
+    let missed: Vec<_> = (0..50).flat_map(|seed| misses(seed, true)).collect();
+    assert!(missed.is_empty(), "{}", missed.join("\n"));
+}
+
+#[test]
+fn a_night_is_recovered_from_a_log_without_retry_after() {
+    let missed: Vec<_> = (0..20).flat_map(|seed| misses(seed, false)).collect();
+    assert!(missed.is_empty(), "{}", missed.join("\n"));
+}
+
+/// The calls of the job `load` as they were and as they are read, with their range, for a client with this backoff.
+fn calls_under(backoff: &str, job: &str) -> (u64, JobFigures) {
+    let api = "grace = '5m'\n[api]\nlatency = '50ms'\nlimits.only = { rate = '60/min', algorithm = 'sliding-log' }\noperations.op.kind = 'write'";
+    let actual = parse(&format!("{api}\nclient = {{ pause = 'call', {backoff} }}\n[jobs.load]\n{job}"));
+    let (logged, stated) = (night(&actual), parse(&format!("{api}\n[jobs.load]\n{job}")));
+    (logged.jobs[&JobId(0)].0, recover(&stated, &actual.workload.names(), &logged.attempts, false).jobs["load"])
+}
+
+const BUSY_STREAM: &str = "arrivals = 'poisson'\nmix.op = 1\nstages = [{ rate = '75/min', duration = '10m' }]";
+
+#[test]
+fn a_client_that_gives_up_sooner_than_documented_is_read_as_it_is() {
+    for attempts in 1..=4 {
+        let (calls, read) = calls_under(&format!("attempts = {attempts}, jitter = '0s'"), BUSY_STREAM);
+        assert!(calls.abs_diff(read.calls) * 50 <= calls, "{attempts} attempts: {calls} calls, read as {read:?}");
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn a_log_that_cannot_tell_retries_from_new_calls_gives_a_range() {
+    let (calls, read) =
+        calls_under("attempts = 1", "mix.op = 1\nclient = 'single-shot'\nstages = [{ rate = '2/s', duration = '2m' }]");
+    assert_eq!((calls, read.calls_between), (240, Some([120, 240])));
+    assert_eq!(calls_under("jitter = '0s'", BUSY_STREAM).1.calls_between, None);
 }
 
 #[test]

@@ -7,9 +7,8 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::sent::Sent;
 use super::{Called, LogTerms};
-use crate::model::attempt::Attempt;
-use crate::model::outcome::Outcome;
 use crate::model::time::{Span, Time};
 
 const MOST_BINS: u64 = 1024;
@@ -29,6 +28,8 @@ pub struct OperationRun {
     end: Time,
     /// The places of those two among the job's calls.
     places: (u64, u64),
+    /// The place of its last attempt, or none while that waits for a retry.
+    seen: Option<u64>,
     refused: u64,
     waited: Span,
     /// The number of times that the job had stopped before it.
@@ -82,6 +83,8 @@ pub struct Trace {
     pub episodes: u32,
     /// The calls that are waiting to retry.
     pub held: usize,
+    /// The time for which there were any, and the calls that began in it.
+    while_held: (Span, u64),
     flights: BinaryHeap<Reverse<Time>>,
     /// How long each number of calls was open, up to `counted_to`.
     time_open: Vec<Span>,
@@ -89,6 +92,7 @@ pub struct Trace {
     /// The gaps between calls, added up by their order of magnitude in milliseconds.
     gaps: [Span; 32],
     squared_gaps: f64,
+    pub shortest_gap: Option<Span>,
     pub longest_gap: Span,
 }
 
@@ -98,14 +102,19 @@ impl Trace {
     }
 
     /// For a retry, `failed` is when the attempt before it was answered.
-    pub fn attempt(&mut self, attempt: &Attempt, called: Called, failed: Option<Time>, setting: &LogTerms<'_>) {
+    pub fn attempt(&mut self, attempt: &Sent, failed: Option<Time>, setting: &LogTerms<'_>) {
         let now = attempt.sent.max(self.counted_to);
         let has_stopped = failed.is_none() && now - self.end > setting.longest_wait;
+        if self.held > 0 && !has_stopped {
+            self.while_held =
+                (self.while_held.0 + (now - self.counted_to), self.while_held.1 + u64::from(failed.is_none()));
+        }
         self.count_open_time(now, has_stopped);
         self.flights.push(Reverse(attempt.answered));
         self.episodes += u32::from(has_stopped);
-        let (place, episode) = (self.calls, self.episodes - 1);
-        let goes_on = |run: &OperationRun| run.episode == episode && place - run.places.1 <= RUN_GAP;
+        let (called, place, episode) = (attempt.called, self.calls, self.episodes - 1);
+        let goes_on =
+            |run: &OperationRun| run.episode == episode && run.seen.is_none_or(|seen| place - seen <= RUN_GAP);
         let latest = self.latest_runs.get(&called).copied();
         let index = latest.filter(|&at| failed.is_some() || self.runs.len() >= MOST_RUNS || goes_on(&self.runs[at]));
         let index = index.unwrap_or_else(|| {
@@ -117,6 +126,7 @@ impl Trace {
                 last: now,
                 end: now,
                 places,
+                seen: None,
                 refused: 0,
                 waited,
                 episode,
@@ -124,7 +134,8 @@ impl Trace {
             self.latest_runs.insert(called, self.runs.len() - 1);
             self.runs.len() - 1
         });
-        let (run, refused) = (&mut self.runs[index], u64::from(attempt.outcome == Outcome::Refused));
+        let (run, refused) = (&mut self.runs[index], u64::from(attempt.is_refused));
+        run.seen = (!attempt.has_failed).then_some(place);
         (run.end, run.refused) = (run.end.max(attempt.answered), run.refused + refused);
         (self.end, self.refused, self.attempts) = (self.end.max(run.end), self.refused + refused, self.attempts + 1);
         if let Some(failed) = failed {
@@ -137,6 +148,7 @@ impl Trace {
 
     fn count_call(&mut self, now: Time, has_stopped: bool) {
         let gap = now - std::mem::replace(&mut self.last, now);
+        self.shortest_gap = (self.calls > 0).then(|| self.shortest_gap.unwrap_or(gap).min(gap));
         self.longest_gap = self.longest_gap.max(gap);
         if !has_stopped {
             self.gaps[(gap.micros() / 1000 + 1).ilog2().min(31) as usize] += gap;
@@ -148,8 +160,10 @@ impl Trace {
             self.bin_s *= 2;
             self.bins = self.bins.chunks(2).map(|pair| pair.iter().sum()).collect();
         }
-        let bin = (elapsed / self.bin_s) as usize;
-        self.bins.resize(self.bins.len().max(bin + 1), 0);
+        let bin = (elapsed >> self.bin_s.ilog2()) as usize;
+        if bin >= self.bins.len() {
+            self.bins.resize(bin + 1, 0);
+        }
         self.bins[bin] += 1;
     }
 
@@ -159,7 +173,9 @@ impl Trace {
             let (until, open) =
                 (landed.unwrap_or(now).max(self.counted_to), (self.flights.len() + self.held).min(MOST_OPEN));
             if landed.is_some() || !has_stopped {
-                self.time_open.resize(self.time_open.len().max(open + 1), Span::ZERO);
+                if open >= self.time_open.len() {
+                    self.time_open.resize(open + 1, Span::ZERO);
+                }
                 self.time_open[open] += until - self.counted_to;
             }
             self.counted_to = until;
@@ -180,7 +196,12 @@ impl Trace {
 
     /// The most calls that it had open for more than a moment.
     pub fn concurrency(&self) -> usize {
-        let (moment, mut above) = (self.seconds_with(1) * 0.02, 0.0);
+        self.open_for(0.02)
+    }
+
+    /// The most calls that it had open for more than this share of its busy time.
+    pub fn open_for(&self, share: f64) -> usize {
+        let (moment, mut above) = (self.seconds_with(1) * share, 0.0);
         let is_usual = |time: &Span| {
             above += time.secs_f64();
             above > moment
@@ -202,6 +223,13 @@ impl Trace {
             self.time_open.iter().enumerate().map(|(open, time)| open.min(places) as f64 * time.secs_f64()).sum();
         let waited: f64 = self.runs.iter().map(|run| run.waited.secs_f64()).sum();
         full > 0.6 || (open > all_places * 0.55 && waited > all_places * 0.15 && self.refused * 3 < self.attempts)
+    }
+
+    /// Whether new calls all but stop while others wait to retry. Arrivals would go on.
+    pub fn stalls_when_refused(&self) -> bool {
+        let (held, all) = (self.while_held.0.secs_f64(), self.seconds_with(0));
+        let expected = (self.calls - self.while_held.1) as f64 * held / (all - held).max(1.0);
+        held > all * 0.1 && expected > 50.0 && (self.while_held.1 as f64) < expected * 0.6
     }
 
     /// The seconds from call to call, added up over the gaps of at least about `least`.
@@ -253,7 +281,7 @@ impl Trace {
     /// In order. Workers can begin the first calls of one step before the last of the step before.
     pub fn phases(&self) -> Vec<LoggedPhase> {
         let (mut phases, overlap) = (Vec::<LoggedPhase>::new(), self.concurrency() as u64);
-        for &OperationRun { called, calls, first, last, end, places, refused, waited, episode } in &self.runs {
+        for &OperationRun { called, calls, first, last, end, places, refused, waited, episode, .. } in &self.runs {
             let calls = IndexMap::from_iter([(called, (calls, last))]);
             let own = LoggedPhase { calls, first, end, refused, waited, episode, last_place: places.1 };
             match phases.last_mut() {
