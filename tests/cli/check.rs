@@ -240,6 +240,11 @@ fn bounds_a_deadline_and_jobs_beside_it_hold_for_the_undisturbed_program() {
     let flood = "[jobs.flood]\nconcurrency = 30\nwork = [{ op = 'contacts.get', calls = 30 }]";
     let summary = checked(flood, "--beside flood").exits(1).says("Beside it, `flood`").json();
     assert_eq!(summary["check"]["beside"]["flood"]["calls"], 30);
+    let bounded = |bound| format!("[jobs.hook]\nwork = [{{ op = 'contacts.get', calls = 2 }}]\nexpect = {bound}");
+    checked(&bounded("{ requests = '<2' }"), "").exits(2).says("add `--beside hook`");
+    checked(&bounded("{ requests = '<2' }"), "--beside hook").exits(1).says("requests in hook came to 2");
+    let summary = checked(&bounded("{ p99 = '<1m' }"), "--beside hook").json();
+    assert_eq!(summary["expectations"][0]["result"], "held");
     checked(flood, "--beside other").exits(2).says("no job named `other`");
 }
 

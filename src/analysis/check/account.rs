@@ -69,10 +69,10 @@ pub fn fill(summary: &mut Summary, runs: &CheckRuns<'_>, repeat: impl Fn(&[Named
 
 fn neighbour(harm: &Harm) -> (String, BesideJob) {
     let job = BesideJob {
-        calls: harm.calls.offered,
-        refused: harm.attempts.throttled,
+        calls: harm.tally.calls.offered,
+        refused: harm.tally.attempts.throttled,
         late: harm.late,
-        lost: harm.calls.lost(),
+        lost: harm.tally.calls.lost(),
         longest_s: harm.longest.secs_f64(),
         missed_deadline: harm.missed_deadline(),
     };

@@ -6,7 +6,7 @@ use super::simulation::VirtualClient;
 use crate::engine::provider::Provider;
 use crate::model::attempt::{Attempt, CallEnd, Caller, Ending};
 use crate::model::policy::Policy;
-use crate::model::summary::{AttemptCounts, CallCounts};
+use crate::model::summary::{Distribution, Histogram, Tally, new_histogram};
 use crate::model::time::{Span, Time};
 use crate::model::words::listed;
 use crate::model::workload::{Traffic, Workload};
@@ -22,10 +22,7 @@ pub struct UnknownJob(String, String);
 #[derive(Clone, Debug, Default)]
 pub struct Harm {
     pub job: String,
-    /// `calls.lost()` never succeeded.
-    pub calls: CallCounts,
-    /// `attempts.throttled` were refused.
-    pub attempts: AttemptCounts,
+    pub tally: Tally,
     /// A stream's calls that succeeded only after a wait.
     pub late: u64,
     /// The longest that one call took, waits included.
@@ -51,8 +48,8 @@ pub struct Neighbours {
 }
 
 struct Harms {
-    /// Each with its job's start.
-    jobs: Vec<(Harm, Time)>,
+    /// Each with its job's start, and the times that its calls took.
+    jobs: Vec<(Harm, Time, Histogram)>,
     latency: Span,
 }
 
@@ -61,14 +58,18 @@ struct Passing<'a, F>(&'a mut Harms, F);
 
 impl<F: FnMut(&mut Attempt)> Observer for Passing<'_, F> {
     fn attempt(&mut self, attempt: &mut Attempt) {
-        self.0.jobs[attempt.job.index()].0.attempts.count(attempt.outcome);
+        self.0.jobs[attempt.job.index()].0.tally.attempts.count(attempt.outcome);
         (self.1)(attempt);
     }
 
     fn call_ended(&mut self, end: &CallEnd) {
-        let ((harm, start), took) = (&mut self.0.jobs[end.job.index()], end.ended - end.scheduled);
-        harm.calls.offered += end.count;
-        harm.calls.end(end.ending, end.count);
+        let ((harm, start, latency), took) = (&mut self.0.jobs[end.job.index()], end.ended - end.scheduled);
+        harm.tally.calls.offered += end.count;
+        harm.tally.calls.end(end.ending, end.count);
+        if end.ending != Ending::Unsent {
+            // A histogram that grows to fit takes any number of microseconds.
+            let _ = latency.record(took.micros());
+        }
         harm.longest = harm.longest.max(took);
         harm.finish = harm.finish.map(|_| end.ended - *start);
         let was_kept = harm.finish.is_none() && end.ending == Ending::Succeeded && took > self.0.latency + NOTICEABLE;
@@ -98,10 +99,12 @@ impl Neighbours {
         let harms = chosen.jobs.iter().map(|job| {
             let harm = Harm { job: job.name.clone(), ..Harm::default() };
             match &job.traffic {
-                Traffic::Batch(batch) => {
-                    (Harm { finish: Some(Span::ZERO), deadline: batch.deadline, ..harm }, start + batch.start)
-                }
-                Traffic::Stream(_) => (harm, start),
+                Traffic::Batch(batch) => (
+                    Harm { finish: Some(Span::ZERO), deadline: batch.deadline, ..harm },
+                    start + batch.start,
+                    new_histogram(),
+                ),
+                Traffic::Stream(_) => (harm, start, new_histogram()),
             }
         });
         let mut sender = VirtualClient::new(policy, &chosen, start);
@@ -131,7 +134,11 @@ impl Neighbours {
         self.next = self.next.map(|_| now.max(self.sender.now));
         self.advance(now + self.patience, provider, &mut record);
         self.sender.stop(&mut Passing(&mut self.harms, record));
-        self.harms.jobs.into_iter().map(|(harm, _)| harm).collect()
+        let finished = |(mut harm, _, latency): (Harm, Time, Histogram)| {
+            harm.tally.latency_ms.call = Distribution::of(latency);
+            harm
+        };
+        self.harms.jobs.into_iter().map(finished).collect()
     }
 }
 
@@ -158,15 +165,18 @@ mod tests {
             now += gap;
         }
         let harm = beside.finish(end - Span::SECOND, &mut provider, |_| recorded += 1).remove(0);
-        assert_eq!((harm.calls.offered, harm.calls.unfinished, harm.attempts.sent), (90, 0, recorded));
+        assert_eq!(
+            (harm.tally.calls.offered, harm.tally.calls.unfinished, harm.tally.attempts.sent),
+            (90, 0, recorded)
+        );
         harm
     }
 
     #[test]
     fn a_job_is_hurt_only_by_a_program_that_leaves_it_too_little() {
         let spared = webhook(Span::from_secs(2));
-        assert_eq!((spared.attempts.throttled, spared.late, spared.calls.lost()), (0, 0, 0));
+        assert_eq!((spared.tally.attempts.throttled, spared.late, spared.tally.calls.lost()), (0, 0, 0));
         let crowded = webhook(Span::SECOND);
-        assert!(crowded.attempts.throttled > 0 && crowded.late > 0, "{crowded:?}");
+        assert!(crowded.tally.attempts.throttled > 0 && crowded.late > 0, "{crowded:?}");
     }
 }

@@ -69,6 +69,11 @@ struct Setting {
 pub async fn run(scenario: Scenario, mut request: CheckRequest, invocation: &Invocation) -> Result<Finished, Failure> {
     scenario.policy.check_routes().or_bad_input()?;
     without_latency_bounds(&scenario.workload, "check").map_err(Failure::bad_input)?;
+    if let Some(job) = scenario.workload.bounded_jobs().find(|job| !request.beside.iter().any(|own| own == job)) {
+        return Err(Failure::bad_input(format!(
+            "jobs.{job}.expect: that job does not run in this check; add `--beside {job}`, or bound the program under [expect]"
+        )));
+    }
     if scenario.check.deadline.and(scenario.check.run_for).is_some() {
         return Err(Failure::bad_input(
             "check.deadline is for a program that ends, and run_for for one that does not; give only one",
@@ -89,8 +94,13 @@ pub async fn run(scenario: Scenario, mut request: CheckRequest, invocation: &Inv
 
     let runs = schedule.runs();
     let undisturbed_end = runs.runs.first().map_or(clock::now(), |first| first.process.ended);
-    let mut finished =
-        setting.record.borrow_mut().finish(&setting.context, undisturbed_end, undisturbed_end.max(clock::now()));
+    let beside = runs.runs.first().map_or(&[][..], |first| &first.seen.beside);
+    let mut finished = setting.record.borrow_mut().finish(
+        &setting.context,
+        beside,
+        undisturbed_end,
+        undisturbed_end.max(clock::now()),
+    );
     let summary = &mut finished.summary;
     (summary.name, summary.fingerprint) = (scenario.name.clone(), scenario.fingerprint());
     summary.target = setting.upstream.as_ref().map(|upstream| upstream.target().to_string());

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use crate::analysis::check::drilled_api::CheckContext;
+use crate::analysis::plan::Harm;
 use crate::analysis::stats::Recorder;
 use crate::formats::results::{Finished, Recording};
 use crate::model::attempt::{Attempt, JobId, Names, Vantage};
-use crate::model::summary::{Command, Summary};
+use crate::model::summary::{Command, JobSummary, Summary};
 use crate::model::time::{Span, Time};
 
 /// An interval of the latency log for each second would cost more than a virtual second does.
@@ -71,12 +72,15 @@ impl CheckRecord {
     }
 
     /// The counts are of all runs; the limits, the timeline and the bounds are of the undisturbed one.
-    pub fn finish(&mut self, context: &CheckContext, undisturbed_end: Time, end: Time) -> Finished {
+    pub fn finish(&mut self, context: &CheckContext, beside: &[Harm], undisturbed_end: Time, end: Time) -> Finished {
         let mut finished =
             self.all.take().map_or_else(|| Summary::default().into(), |all| all.finish(Command::Check, end));
         if let Some(UndisturbedStats { budgets, program, .. }) = self.undisturbed.take() {
             let [budgets, mut program] =
                 [budgets, program].map(|stats| stats.finish(Command::Check, undisturbed_end).0);
+            let row =
+                |harm: &Harm| (harm.job.clone(), JobSummary { tally: harm.tally.clone(), ..JobSummary::default() });
+            program.jobs.extend(beside.iter().map(row));
             program.hold_to_stated(&context.workload);
             let summary = &mut finished.summary;
             (summary.limits, summary.timeline) = (budgets.limits, budgets.timeline);

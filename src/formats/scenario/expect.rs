@@ -85,7 +85,7 @@ pub fn without_latency_bounds(workload: &Workload, command: &str) -> Result<(), 
         workload.expectations.iter().find(|bound| bound.job.is_none() && bound.measure.quantile().is_some());
     on_latency.map_or(Ok(()), |bound| {
         let name = bound.measure.name();
-        Err(format!("expect.{name}: `{command}` cannot tell when a call was due, so it cannot bound latency; move the bound to its job, under [jobs.NAME.expect], or remove it"))
+        Err(format!("expect.{name}: `{command}` cannot tell when a call was due, so it cannot bound latency; remove the bound, or use a scenario that names this one as its `api.preset`"))
     })
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Summary, Tally};
 use crate::model::time::Span;
+use crate::model::words::listed;
 use crate::model::workload::{Bound, Comparison, Expectation, Measure, Traffic, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,10 +84,14 @@ impl Summary {
         self.expect(workload, |_| true);
     }
 
-    /// For traffic that is not ours: takes the bounds that the scenario states, on the whole and on the jobs that are here.
+    /// For traffic that is not ours: takes the bounds that the scenario states. Those of an absent job stay unknown.
     pub fn hold_to_stated(&mut self, workload: &Workload) {
-        let jobs: Vec<bool> = workload.jobs.iter().map(|job| self.jobs.contains_key(&job.name)).collect();
-        self.expect(workload, |expected| expected.is_stated && expected.job.is_none_or(|job| jobs[job.index()]));
+        self.expect(workload, |expected| expected.is_stated);
+        let absent = workload.bounded_jobs().filter(|job| !self.jobs.contains_key(*job));
+        let absent = listed(absent.map(|job| format!("[jobs.{job}.expect]")), 3);
+        self.warnings.extend((!absent.is_empty()).then(|| {
+            format!("This traffic has no job for {absent}, so those bounds cannot hold. Move them to [expect], or remove them.")
+        }));
     }
 
     fn expect(&mut self, workload: &Workload, applies: impl Fn(&Expectation) -> bool) {
