@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{Home, SECRET, eventually, one_job};
+use crate::support::{Home, SECRET, eventually, one_job, send};
 
 const SYNC: &str = r#"
 name = "Sync"
@@ -38,6 +38,8 @@ fn a_plan_that_does_not_fit_says_why_and_writes_the_request() {
     {
         assert!(home.path("plan").join(file).exists(), "{file}");
     }
+    let plot = home.read("plan/binding-limit-finish.svg");
+    assert!(!plot.contains("api.limits") && !plot.contains('…'), "{plot}");
     for file in std::fs::read_dir(home.path("plan")).unwrap() {
         assert!(!home.read(file.unwrap().path()).contains(SECRET));
     }
@@ -103,7 +105,7 @@ fn a_sweep_gives_a_table_a_file_and_a_plot() {
     );
     home.run("plan scenario.toml --sweep api.limits.second.rate=40/s,10/s,30/s --out plan")
         .exits(1)
-        .says("What if api.limits.second.rate");
+        .says("What if the limit \"second\" changed");
     let rows = home.rows("plan/sweep.csv");
     let rows: Vec<_> = rows.iter().map(|row| [&*row["value"], &row["fits"], &row["finish_s"]]).collect();
     assert_eq!(rows, [["10/s", "false", "11.022"], ["30/s", "true", "3.006"], ["40/s", "true", "2.004"]]);
@@ -162,6 +164,53 @@ fn a_log_is_planned_as_it_happened_and_then_at_twice_the_size() {
         "{letter}"
     );
     assert!(!letter.contains("no key") && !letter.contains("How our client behaves"), "{letter}");
+}
+
+#[test]
+fn a_mock_run_is_planned_and_the_pace_command_of_its_remedy_stops_the_refusals() {
+    let home = Home::with_scenario(
+        "[api]\nlatency = '5ms'\n[api.limits.few]\nrate = '3/300ms'\nalgorithm = 'sliding-log'\n[api.operations.put]\nkind = 'write'",
+    );
+    let nine = |url: &str| [(); 9].map(|()| send(url, "POST /put", "k", "").target() == "200");
+    let (mock, url) = home.mock("scenario.toml");
+    home.write("load.toml", "[api]\npreset = 'scenario.toml'\nclient = { first_wait = '300ms', jitter = '0s' }\n[jobs.load]\nconcurrency = 1\nwork = [{ op = 'put', calls = 9 }]");
+    home.run(&format!("run load.toml --target {url} --allow write"));
+    mock.stop(Signal::TERM);
+    let plan = home.run("plan load.toml --from served --json --out plan").exits(1).says("A mock cannot tell").json();
+    assert_eq!(plan["plan"]["logged"]["traffic"]["log"]["calls"], 9);
+
+    let mut commands = plan["plan"]["remedies"].as_array().unwrap().iter().filter_map(|one| one["command"].as_str());
+    let command = commands.next().unwrap().strip_prefix("quotabench ").unwrap().replace(":8081", ":0");
+    std::fs::remove_dir_all(home.path("served")).unwrap();
+    let (_mock, upstream) = home.mock("scenario.toml");
+    let mut proxy = home.start(&(command.replace("\"$API_URL\"", &upstream) + " --out paced"));
+    assert_eq!(nine(&proxy.url_after("Pacing")), [true; 9]);
+    proxy.stop(Signal::TERM).exits(0);
+    let paced = home.run("plan scenario.toml --from paced --json --search off").json();
+    assert_eq!(paced["calls"]["offered"], 9);
+}
+
+#[test]
+fn the_calls_of_logged_flows_are_planned_once_and_never_sent() {
+    let home = Home::new();
+    let night = home.run("plan record-lifecycle --json --search off --out night").json();
+    let again = home.run("plan record-lifecycle --from night --json --search off --out again").exits(0).json();
+    assert_eq!(again["calls"]["offered"], night["calls"]["offered"]);
+    home.run("run again/traffic.toml").exits(2).says("jobs.records.logged");
+}
+
+#[test]
+fn bounds_on_a_job_that_a_log_lacks_never_pass() {
+    let home = Home::with_scenario(
+        "[api]\npreset = 'partner'\n[jobs.sync]\nwork = [{ op = 'contacts.get', calls = 1 }]\nexpect.throttled = '0%'",
+    );
+    let log = |job| format!("time,service,path,status\n2026-01-01T00:00:00Z,{job},/contacts.get,200\n");
+    home.write("own.csv", log("sync"));
+    home.write("other.csv", log("export"));
+    home.run("audit own.csv --api scenario.toml").exits(0);
+    home.run("audit other.csv --api scenario.toml").exits(3).says("no job for [jobs.sync.expect]");
+    home.run("plan scenario.toml --from other.csv").exits(2).says("the jobs of --from are export");
+    home.mock("scenario.toml").0.stop(Signal::TERM).exits(3);
 }
 
 #[test]

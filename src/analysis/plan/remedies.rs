@@ -293,7 +293,7 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
         let asking = self.found.iter().find(|changes| changes.iter().any(|change| figure(change).is_some()));
         let others: Vec<_> = asking.into_iter().flatten().copied().filter(|change| figure(change).is_none()).collect();
         let has_batch = batches(&self.base.workload).next().is_some();
-        let remedied = (!others.is_empty() && has_batch).then_some(("With the remedy's other changes", &others[..]));
+        let remedied = (!others.is_empty() && has_batch).then_some(("With the other changes", &others[..]));
         let (unit, seeds) = (unit_of(&limit.quota), self.trials.seeds.min(CURVE_SEEDS));
         for (label, changes) in [("As written", &[][..])].into_iter().chain(remedied) {
             let points = counts.iter().map(|&count| {

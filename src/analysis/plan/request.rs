@@ -4,10 +4,10 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::change::{Change, Variant};
 use super::pacing::{each, in_words};
-use super::paper::{batches, stream_calls, whole_need, window};
+use super::paper::{batches, needs, stream_calls, whole_need, window};
 use crate::model::attempt::Names;
-use crate::model::policy::{Level, Limit, Quota, Rule};
-use crate::model::summary::{JobWork, SupportRequest};
+use crate::model::policy::{Kind, Level, Limit, Quota, Rule};
+use crate::model::summary::{JobWork, Need, SupportRequest};
 use crate::model::support::job_for_others;
 use crate::model::time::Span;
 use crate::model::words::{count, listed};
@@ -25,12 +25,13 @@ pub fn support_request(base: &Variant, changes: &[Change], ask: &IndexMap<String
     let period =
         raised.iter().find(|limit| limit.quota.sustained().is_some()).map(|limit| window(&limit.quota, policy));
     let need = |limit: &&Limit| Some((limit.name.clone(), whole_need(limit, &variant)?));
+    let asked = raised.iter().filter_map(need).collect();
     let mut request = SupportRequest {
         keys: keys(&variant, &jobs),
         key_count: jobs.iter().flat_map(|job| job.keys.clone()).collect::<IndexSet<_>>().len() as u64,
         jobs: jobs.iter().map(|job| (job.name.clone(), work(job, &variant, period))).collect(),
-        workings: workings(&variant, &raised, &jobs),
-        needs: raised.iter().filter_map(need).collect(),
+        workings: workings(&variant, &raised, &jobs, &asked),
+        needs: asked,
         questions: questions(&variant),
         ..SupportRequest::default()
     };
@@ -43,7 +44,7 @@ pub fn support_request(base: &Variant, changes: &[Change], ask: &IndexMap<String
             let Some(most) = operation.max_page else { continue };
             has_lists = true;
             match step.paging {
-                Some(_) => largest.insert(format!("{} rows for {}", count(most), operation.name)),
+                Some(_) => largest.insert(format!("{} rows in each call to {}", count(most), operation.name)),
                 None => {
                     counts(step.operation)
                         && step.calls > 1
@@ -59,13 +60,13 @@ pub fn support_request(base: &Variant, changes: &[Change], ask: &IndexMap<String
         )
     }));
     let pages = match () {
-        () if !largest.is_empty() => Some(format!("The largest page: {}.", listed(largest, 4))),
-        () if has_lists && unknown.is_empty() => Some("Larger pages would not lower this figure.".to_owned()),
+        () if !largest.is_empty() => Some(format!("The largest page: we will read {}.", listed(largest, 4))),
+        () if has_lists && unknown.is_empty() => Some("Larger pages would not lower the figure.".to_owned()),
         () => None,
     };
     let one_key = (policy.rules.level(Rule::KeySpreading) == Level::Require).then_some(match request.key_count {
-        1 => "One key: all of this work goes on the same key.",
-        _ => "One key: no job's work is spread over several keys.",
+        1 => "One key: all of this work will go on the same key.",
+        _ => "One key: no job's work will be spread over several keys.",
     });
     request.advice = pages.into_iter().chain(paces(&variant)).chain(one_key.map(str::to_owned)).collect();
     request
@@ -73,26 +74,33 @@ pub fn support_request(base: &Variant, changes: &[Change], ask: &IndexMap<String
 
 fn paces(Variant { policy, workload }: &Variant) -> Vec<String> {
     if workload.jobs.iter().all(|job| job.pace == Pace::Budget) {
-        return vec!["Calls spread out: each call waits on our side until your limits have room for it.".to_owned()];
+        return vec![
+            "Calls spread out: each call will wait on our side until your limits have room for it.".to_owned(),
+        ];
     }
     let paces = batches(workload).filter_map(|(job, _)| {
         let most = match job.pace {
             Pace::Rate(rate) => format!("{} calls {}", count(rate.count()), each(rate.period())),
             _ => Some(in_words(job, policy)).filter(|words| !words.is_empty())?,
         };
-        Some(format!("Calls spread out: {} is held to {most}.", job_for_others(&job.name)))
+        Some(format!("Calls spread out: {} will send at most {most}.", job_for_others(&job.name)))
     });
     let is_even = |job: &&Job| matches!(&job.traffic, Traffic::Stream(own) if own.spacing == Spacing::Even && matches!(own.profile, Profile::Steady(_)));
     let even = workload
         .jobs
         .iter()
         .filter(is_even)
-        .map(|job| format!("Calls spread out: {} sends at one even rate.", job_for_others(&job.name)));
+        .map(|job| format!("Calls spread out: {} will send at one even rate.", job_for_others(&job.name)));
     paces.chain(even).take(4).collect()
 }
 
 /// What a reader needs to get from the calls to the sums.
-fn workings(Variant { policy, workload }: &Variant, raised: &[&Limit], jobs: &[&Job]) -> Vec<String> {
+fn workings(
+    Variant { policy, workload }: &Variant,
+    raised: &[&Limit],
+    jobs: &[&Job],
+    asked: &IndexMap<String, Need>,
+) -> Vec<String> {
     let operations: IndexSet<_> = jobs.iter().flat_map(|job| job.operations()).collect();
     let costs = raised.iter().filter_map(|limit| {
         let costs = operations.iter().map(|&id| policy.operation(id)).map(|one| (&one.name, limit.units(Some(one))));
@@ -100,11 +108,17 @@ fn workings(Variant { policy, workload }: &Variant, raised: &[&Limit], jobs: &[&
             costs.filter(|&(_, units)| units > 1).map(|(name, units)| format!("{name} counts {}", count(units))),
             6,
         );
-        (!costs.is_empty()).then(|| format!("Under \"{}\", one call to {costs}.", limit.name))
+        (!costs.is_empty()).then(|| format!("Against the limit \"{}\", one call to {costs}.", limit.name))
     });
-    let paced = jobs.iter().filter(|job| !in_words(job, policy).is_empty()).take(1);
-    let paced = paced.map(|_| {
-        "A batch is counted at the pace given below, which lets it end with a little time in hand.".to_owned()
+    let on_time = needs(policy, workload);
+    let paced = asked.iter().flat_map(|(limit, need)| need.by_job.iter().map(move |part| (limit, part)));
+    let paced = paced.filter_map(|(limit, (job, &part))| {
+ let period = raised.iter().find(|own| own.name == *limit)?.quota.sustained()?.period();
+        let least = (on_time.get(limit)?.by_job.get(job)? - 1e-3).ceil();
+        let ([bare, paced], job) = ([least, part].map(|units| count(units as u64)), job_for_others(job));
+        (part > least).then(|| {
+            format!("To end just on time, {job} would need {bare} {} of the limit \"{limit}\". We count {paced}, its pace below, to leave some time in hand.", each(period))
+        })
     });
     let urgent = workload.expectations.iter().filter_map(|bound| match (bound.comparison, bound.bound) {
         (Comparison::Below | Comparison::AtMost, Bound::Latency(most)) => {
@@ -113,7 +127,7 @@ fn workings(Variant { policy, workload }: &Variant, raised: &[&Limit], jobs: &[&
         }
         _ => None,
     });
-    costs.chain(paced).chain(urgent.take(1)).collect()
+    costs.chain(paced.take(3)).chain(urgent.take(1)).collect()
 }
 
 /// The names that the user gave. Those that stand in for a logged secret mean nothing to support.
@@ -142,7 +156,7 @@ fn work(job: &Job, Variant { policy, workload }: &Variant, period: Option<Span>)
             let mut periods = period.into_iter().chain([Span::MINUTE, Span::HOUR]);
             let period = periods.find(|period| is_whole(period) || total(*period) >= 100.0).unwrap_or(Span::DAY);
             let when = match (&stream.profile, total(Span::MINUTE).round() as u64) {
-                (Profile::Staged(_), _) => " at its busiest".to_owned(),
+                (Profile::Staged(_), _) => " at its peak, and fewer at other times".to_owned(),
                 (_, calls @ 2..) if period > Span::MINUTE => format!(" ({} a minute, without a break)", count(calls)),
                 _ => String::new(),
             };
@@ -156,10 +170,22 @@ fn work(job: &Job, Variant { policy, workload }: &Variant, period: Option<Span>)
     JobWork { batch: period.is_none(), calls, period }
 }
 
-fn questions(Variant { policy, .. }: &Variant) -> Vec<String> {
+fn questions(Variant { policy, workload }: &Variant) -> Vec<String> {
     let is_unknown = policy.limits.iter().any(|limit| matches!(limit.quota, Quota::Rate { algorithm: None, .. }));
     let general =
         [(is_unknown, "Are the windows fixed or sliding?"), (true, "Do refused calls count against any limit?")];
     let general = general.into_iter().filter(|&(is_open, _)| is_open && policy.questions.is_empty());
-    policy.questions.iter().cloned().chain(general.map(|(_, question)| question.to_owned())).collect()
+    // Support would wonder at a question about calls that these jobs never make.
+    let kinds: IndexSet<_> =
+        workload.jobs.iter().flat_map(Job::operations).map(|id| policy.operation(id).kind).collect();
+    let is_relevant = |question: &&String| {
+        [Kind::Write, Kind::Delete].iter().all(|kind| kinds.contains(kind) || !question.contains(kind.name()))
+    };
+    policy
+        .questions
+        .iter()
+        .filter(is_relevant)
+        .cloned()
+        .chain(general.map(|(_, question)| question.to_owned()))
+        .collect()
 }

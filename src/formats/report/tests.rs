@@ -130,6 +130,16 @@ fn limits_whose_names_look_alike_get_a_plot_each() {
 }
 
 #[test]
+fn a_tiny_share_in_a_tooltip_is_no_markup() {
+    use super::chart::{Axis, Chart, Series, Shape, Unit};
+    use super::document::{Document, Section};
+    let chart = Chart::new("lost", "Lost", Axis::new("Limit", Unit::Number), Axis::new("Lost", Unit::Percent));
+    let chart = chart.with([Series::new("sync", Shape::Line, [(1.0, 0.01), (2.0, 5.0)])]);
+    let document = Document { sections: vec![Section::new("Plot").chart(chart)], ..document(&sample::passing()) };
+    assert!(render::page(&document).unwrap().plots["lost"].1.contains("sync: &lt;0.1%"));
+}
+
+#[test]
 fn a_limits_tooltip_gives_each_jobs_use_and_the_refusals() {
     let plots = render::page(&document(&sample::passing())).unwrap().plots;
     assert!(plots["limit-writes"].1.contains("<title>50 s to 51 s\nsync: 250\nwebhook: 50\nRefused: 4</title>"));

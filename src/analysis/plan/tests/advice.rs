@@ -180,7 +180,7 @@ fn a_request_follows_the_vendors_advice_and_asks_for_no_less_than_its_sum() {
     let request = plan(&plain("", "limits.a.rate = '60/min'", job)).request.unwrap();
     let need = &request.needs["a"];
     assert!(need.need >= 172.0 && need.need <= need.allowance as f64 && need.need.fract() == 0.0, "{need:?}");
-    assert_eq!(request.advice[0], "The largest page: 100 rows for get.");
+    assert_eq!(request.advice[0], "The largest page: we will read 100 rows in each call to get.");
     assert!(request.advice[1].starts_with("Calls spread out") && request.conduct.is_empty());
 }
 

@@ -12,7 +12,7 @@ use wording::{NAME, capitalised, fares, finish, troubles, windows};
 use super::document::{Cell, Document, Entry, Figure, Headline, Section, Table, Tone};
 use super::write_file;
 use crate::model::summary::{Lever, LoggedJob, Need, Outlook, PlanSummary, Remedy, Summary};
-use crate::model::words::{clipped, count, listed, number, percent, seconds, shell_word};
+use crate::model::words::{clipped, count, counted, listed, number, percent, seconds, shell_word};
 
 const REQUEST: &str = "support-request.md";
 
@@ -62,16 +62,32 @@ fn headline(summary: &Summary, plan: &PlanSummary, worse: &Outlook) -> Headline 
             (Tone::Warn, "FITS, BUT", format!("{}. {broken}", capitalised(&fares(worse))))
         }
         (false, _) => {
-            let trouble = troubles(worse).into_iter().next().map(|trouble| format!("{}.", capitalised(&trouble)));
-            (Tone::Bad, "DOES NOT FIT", trouble.into_iter().chain(binding(summary, plan)).collect::<Vec<_>>().join(" "))
+            let clauses: Vec<_> = troubles(worse).into_iter().take(1).chain(binding(plan)).collect();
+            (Tone::Bad, "DOES NOT FIT", format!("{}.", capitalised(&clauses.join("; "))))
         }
     };
-    let fix = plan.remedies.first().map(|remedy| format!("Next: {}.", steps(&remedy.changes, 4)));
-    Headline { detail: fix.or_else(|| growth(plan)), ..Headline::new(tone, verdict, sentence) }
+    let next = match plan.remedies.first() {
+        Some(remedy) => Some(format!("Next: {}.", next_step(&remedy.changes))),
+        None if tone == Tone::Good => growth(plan),
+        None if plan.ruled_out.is_empty() => Some("Next: look for remedies with `--search full`.".to_owned()),
+        None => Some("Next: cut the work or loosen its bounds, as no remedy that was tried is enough.".to_owned()),
+    };
+    Headline { detail: next, ..Headline::new(tone, verdict, sentence) }
+}
+
+/// All of a remedy if that is short, or else the change that needs someone else's consent.
+fn next_step(changes: &[String]) -> String {
+    const SHORT: usize = 120;
+    let all = changes.join("; ");
+    let main = changes.iter().find(|change| change.contains(" raised from ")).or(changes.first());
+    main.filter(|_| all.len() > SHORT && changes.len() > 1).map_or(all, |main| {
+        format!("{main}, with the first remedy's {}", counted(changes.len() as u64 - 1, "other change"))
+    })
 }
 
 /// Changes have lists of their own, so commas would not part them.
-fn steps(changes: &[String], most: usize) -> String {
+fn steps(changes: &[String]) -> String {
+    let most = 8;
     let rest = (changes.len() > most).then(|| format!("and {} more", changes.len() - most));
     changes.iter().take(most).cloned().chain(rest).collect::<Vec<_>>().join("; ")
 }
@@ -88,7 +104,10 @@ fn logged(plan: &PlanSummary) -> Section {
         "Simulated",
     ]);
     for (name, job @ LoggedJob { log, simulated }) in &plan.logged {
-        let counts = [log.calls, simulated.calls, log.refused, simulated.refused].map(count);
+        let mut counts = [log.calls, simulated.calls, log.refused, simulated.refused].map(count);
+        if let Some([least, most]) = log.calls_between {
+            counts[0] = format!("{} to {}", count(least), count(most));
+        }
         let times = [log.finish_s, simulated.finish_s].map(|finish| finish.map(seconds).unwrap_or_default());
         let name = Cell::toned(if job.agrees() { Tone::Plain } else { Tone::Warn }, name);
         let sort = Cell::from(if log.finish_s.is_some() { "batch" } else { "stream" });
@@ -104,22 +123,13 @@ fn logged(plan: &PlanSummary) -> Section {
         .paragraph(caption)
 }
 
-fn binding(summary: &Summary, plan: &PlanSummary) -> Option<String> {
+fn binding(plan: &PlanSummary) -> Option<String> {
     let Some(name) = &plan.binding else {
-        return plan
-            .ruled_out
-            .iter()
-            .any(|tried| tried.lever == Lever::Limits)
-            .then(|| "No higher limit would help.".to_owned());
+        let has_tried = plan.ruled_out.iter().any(|tried| tried.lever == Lever::Limits);
+        return has_tried.then(|| "no higher limit would help".to_owned());
     };
-    let is_said =
-        plan.outlooks.iter().take(1).flat_map(|outlook| outlook.objections.first()).any(|clause| clause.contains(name));
-    if is_said {
-        return None;
-    }
-    let need = plan.needs.get(name).filter(|need| need.headroom_percent < 0.0);
-    let need = need.map(|need| format!(": the jobs need {}{}", number(need.need), need.unit)).unwrap_or_default();
-    Some(format!("The limit \"{}\" ({}) binds{need}.", clipped(name, NAME), summary.limits.get(name)?.quota))
+    let is_said = plan.outlooks.first()?.objections.first().is_some_and(|clause| clause.contains(name));
+    (!is_said).then(|| format!("the limit \"{}\" binds", clipped(name, NAME)))
 }
 
 fn growth(plan: &PlanSummary) -> Option<String> {
@@ -215,7 +225,7 @@ fn limits(plan: &PlanSummary) -> Section {
 }
 
 fn remedies(plan: &PlanSummary) -> Section {
-    let words = |remedy: &Remedy| capitalised(&steps(&remedy.changes, 8));
+    let words = |remedy: &Remedy| capitalised(&steps(&remedy.changes));
     let found = plan.remedies.iter().map(|remedy| {
         let badge = match remedy.lever {
             Lever::Client => "CLIENT",
@@ -248,7 +258,7 @@ fn remedies(plan: &PlanSummary) -> Section {
             Some(_) => format!("Attach `{}`.", request::EVIDENCE),
             None => "With `--evidence` and a saved `check`, it also shows how the client behaves.".to_owned(),
         };
-        format!("`{REQUEST}` asks for the first ASK, and {state}. {evidence}")
+        format!("`{REQUEST}` asks for the limits of the first ASK, promises its other changes, and {state}. {evidence}")
     });
     let notes: Vec<_> = growth(plan).filter(|_| !plan.remedies.is_empty()).into_iter().chain(request).collect();
     Section::new("Remedies, cheapest first").entries(found.chain(ruled_out)).paragraph(notes.join(" "))

@@ -1,6 +1,6 @@
 //! The text of `support-request.md` and its attachment. Both read as well pasted into a mail as rendered.
 
-use super::wording::{NAME, finish};
+use super::wording::{NAME, capitalised, finish, spoken_unit};
 use crate::model::policy::Level;
 use crate::model::summary::{ConductEvidence, JobWork, Need, PlanSummary, Summary, SupportRequest, Verdict};
 use crate::model::support::job_for_others;
@@ -28,7 +28,7 @@ fn job(name: &str) -> String {
 }
 
 fn sentence(text: &str) -> String {
-    let text = super::wording::capitalised(text);
+    let text = capitalised(text);
     if text.ends_with(['.', '!', '?']) { text } else { text + "." }
 }
 
@@ -44,15 +44,7 @@ fn spoken(quota: &str) -> String {
     let (unit, burst) = rest
         .split_once(", burst ")
         .map_or((rest, String::new()), |(unit, size)| (unit, format!(" with a burst of {size}")));
-    let unit = match unit.strip_prefix('/') {
-        Some("s") => " a second".to_owned(),
-        Some("min") => " a minute".to_owned(),
-        Some("h") => " an hour".to_owned(),
-        Some("day") => " a day".to_owned(),
-        Some("month" | "30d") => " a month".to_owned(),
-        Some(period) => format!(" per {period}"),
-        None => unit.replace("a calendar", "a").replace("a clock", "an"),
-    };
+    let unit = spoken_unit(unit);
     format!("{}{unit}{burst}", figure.parse().map(count).unwrap_or_default())
 }
 
@@ -100,9 +92,9 @@ pub fn text(summary: &Summary, plan: &PlanSummary, request: &SupportRequest) -> 
         request.reason.as_ref().map(|reason| format!("Why we need it: {}", sentence(&plain(reason)))),
         part("What we need to send", "", work),
         part("How we reach the figure", "", reasons(summary, plan, request)),
-        part("What the figure already assumes", "", request.advice.iter().map(|step| plain(step))),
+        part("What we will do on our side", "", request.advice.iter().map(|step| plain(step))),
         tested.and_then(|lead| part("How our client behaves", &lead, request.conduct.iter().map(|habit| plain(habit)))),
-        part("What we would like to confirm", "", request.questions.iter().map(|question| plain(question))),
+        part("Questions about the limits", "", request.questions.iter().map(|question| plain(question))),
         Some(
             request
                 .contact
@@ -139,14 +131,18 @@ fn arithmetic(limit: &str, need: &Need, ask: &str) -> String {
     let parts = need.by_job.iter().map(|(name, &part)| format!("{} for {}", count(part.round() as u64), job(name)));
     let parts = if need.by_job.len() > 1 { format!(": {}", listed(parts, 8)) } else { String::new() };
     let (sum, figure) = (need.need.round() as u64, need.allowance);
-    let needed = format!("Under {} we need {}{parts}.", name(limit), spoken(&format!("{sum}{}", need.unit)));
+    let needed = format!("For the limit {} we need {}{parts}.", name(limit), spoken(&format!("{sum}{}", need.unit)));
     match figure.saturating_sub(sum) {
         _ if sum == 0 => {
-            format!("Under {}, {} is the lowest round figure at which our simulation fits.", name(limit), spoken(ask))
+            format!(
+                "For the limit {}, {} is the lowest round figure at which our simulation fits.",
+                name(limit),
+                spoken(ask)
+            )
         }
         0 => needed,
         spare if spare * 2 <= sum => {
-            format!("{needed} {} leaves {} spare for peaks and retries.", count(figure), count(spare))
+            format!("{needed} We ask for {}, which leaves {} spare for peaks and retries.", count(figure), count(spare))
         }
         _ => format!(
             "{needed} That is an average, and our calls come in peaks: {} is the lowest round figure at which our simulation fits.",
@@ -172,11 +168,11 @@ fn reasons(summary: &Summary, plan: &PlanSummary, request: &SupportRequest) -> V
             Some(format!("; {} then takes {}", job(name), seconds(own.finish_s?.median.ceil())))
         });
         format!(
-            "We simulated this work at the figure that we ask for, and it fits{}.",
+            "We simulated this work with what we ask for, starting from an unspent allowance, and it fits{}.",
             finishes.take(3).collect::<String>()
         )
     });
-    sums.chain(request.workings.iter().map(|step| plain(step))).chain(floors.take(2)).chain(simulated).collect()
+    floors.take(2).chain(request.workings.iter().map(|step| plain(step))).chain(sums).chain(simulated).collect()
 }
 
 /// Every rule that the check judged, whatever it found.

@@ -2,7 +2,7 @@
 
 use tiny_sort::stable::sort_by_key;
 
-use super::wording::{NAME, finish, how_often};
+use super::wording::{NAME, capitalised, finish, how_often, spoken_unit};
 use crate::formats::report::chart::{Axis, Chart, Colour, Series, Shape, Unit};
 use crate::formats::report::document::{Cell, Section, Table, Tone};
 use crate::model::summary::{JobOutlook, Outlook, PlanSummary, Range, Sweep};
@@ -24,6 +24,24 @@ fn lost(outlook: &Outlook) -> Range {
     outlook.jobs.values().map(|job| job.lost_percent).max_by(|a, b| a.most.total_cmp(&b.most)).unwrap_or_default()
 }
 
+/// `jobs.sync.concurrency` as `the concurrency of the job "sync"`.
+fn in_words(field: &str) -> String {
+    let parts: Vec<_> = field.split('.').map(|part| clipped(part.trim_matches('"'), 24)).collect();
+    let parts: Vec<_> = parts.iter().map(String::as_str).collect();
+    let (owner, rest) = match parts[..] {
+        ["api", "limits", name, "rate" | "concurrent"] => return format!("the limit \"{name}\""),
+        ["api", "limits", name, ref rest @ ..] => (format!("the limit \"{name}\""), rest),
+        ["api", "operations", name, ref rest @ ..] => (format!("the operation \"{name}\""), rest),
+        ["jobs", name, "work", step, ref rest @ ..] => {
+            (format!("step {} of the job \"{name}\"", step.parse().map_or(1, |step: usize| step + 1)), rest)
+        }
+        ["jobs", name, ref rest @ ..] => (format!("the job \"{name}\""), rest),
+        ["api", ref rest @ ..] => ("the API".to_owned(), rest),
+        ref rest => ("the scenario".to_owned(), rest),
+    };
+    format!("the {} of {owner}", rest.join(" ").replace('_', " "))
+}
+
 pub fn what_if(plan: &PlanSummary) -> Section {
     let Some(sweep) = &plan.sweep else { return Section::new("") };
     let batches = batches(sweep);
@@ -38,7 +56,7 @@ pub fn what_if(plan: &PlanSummary) -> Section {
         let figures = finishes.chain([percent(lost(outlook).most), percent(outlook.throttled_percent.median)]);
         table.row([Cell::from(&point.value), Cell::toned(tone, fits)].into_iter().chain(figures.map(Cell::from)));
     }
-    let section = Section::new(format!("What if {} changed", clipped(&sweep.field, 60))).table(table);
+    let section = Section::new(format!("What if {} changed", in_words(&sweep.field))).table(table);
     charts("sweep", std::slice::from_ref(sweep)).into_iter().fold(section, Section::chart)
 }
 
@@ -68,11 +86,11 @@ fn drawn(sweep: &Sweep, name: String, rank: usize, figure: impl Fn(&Outlook) -> 
 /// Finish times and lost calls, each if there are any. The sweeps are all of one field.
 fn charts(file: &str, sweeps: &[Sweep]) -> Vec<Chart> {
     let Some(first) = sweeps.first() else { return Vec::new() };
-    let field = clipped(&first.field, 60);
+    let field = in_words(&first.field);
     let x = match first.unit.as_deref() {
-        None | Some("") => Axis::new(&field, Unit::Number),
-        Some("s") => Axis::new(&field, Unit::Seconds),
-        Some(unit) => Axis::new(format!("{field}, in units{unit}"), Unit::Number),
+        None | Some("") => Axis::new(capitalised(&field), Unit::Number),
+        Some("s") => Axis::new(capitalised(&field), Unit::Seconds),
+        Some(unit) => Axis::new(format!("{}, {}", capitalised(&field), spoken_unit(unit).trim()), Unit::Number),
     };
     let chart = |name: &str, title: &str, y| {
         let chart = Chart::new(format!("{file}-{name}"), format!("{title} against {field}"), x.clone(), y);
@@ -83,14 +101,14 @@ fn charts(file: &str, sweeps: &[Sweep]) -> Vec<Chart> {
             .fold(chart, |chart, point| chart.mark(clipped(&point.value, 20), point.x))
     };
     let (mut finish, mut losses) = (
-        chart("finish", "Finish time", Axis::new("Finish", Unit::Seconds)),
-        chart("lost", "Lost calls", Axis::new("Of the worst hit job's calls", Unit::Percent)),
+        chart("finish", "Finish time", Axis::new("Time to finish", Unit::Seconds)),
+        chart("lost", "Lost calls", Axis::new("Calls lost by the worst hit job", Unit::Percent)),
     );
     let batches = batches(first);
     for (place, &(name, job)) in batches.iter().enumerate() {
         for (rank, sweep) in sweeps.iter().enumerate() {
             let label = if sweeps.len() > 1 {
-                format!("{}: {}", clipped(name, NAME), sweep.label)
+                format!("{}, {}", clipped(name, 20), sweep.label.to_lowercase())
             } else {
                 clipped(name, NAME)
             };

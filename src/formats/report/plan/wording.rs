@@ -14,6 +14,19 @@ pub fn capitalised(clause: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
+/// What follows a figure: `/min` as ` a minute`.
+pub fn spoken_unit(unit: &str) -> String {
+    match unit.strip_prefix('/') {
+        Some("s") => " a second".to_owned(),
+        Some("min") => " a minute".to_owned(),
+        Some("h") => " an hour".to_owned(),
+        Some("day") => " a day".to_owned(),
+        Some("month" | "30d") => " a month".to_owned(),
+        Some(period) => format!(" per {period}"),
+        None => unit.replace("a calendar", "a").replace("a clock", "an"),
+    }
+}
+
 fn up_to(share: f64) -> String {
     if share < 0.1 { "under 0.1%".to_owned() } else { format!("up to {}", percent(share)) }
 }

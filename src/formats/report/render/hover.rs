@@ -38,9 +38,9 @@ pub fn stops(chart: &Chart, scale: &Scale) -> Vec<HoverStrip> {
         };
         let values = chart.series.iter().filter_map(|series| {
             let value = reading(chart, series, x, next.filter(|_| is_stepped))?;
-            Some(format!("\n{}: {value}", escape(&clipped(&series.name, 28))))
+            Some(format!("\n{}: {}", escape(&clipped(&series.name, 72)), escape(&value)))
         });
-        Some(HoverStrip { end, text: heading + &values.collect::<String>() })
+        Some(HoverStrip { end, text: escape(&heading) + &values.collect::<String>() })
     };
     places.iter().enumerate().filter_map(stop).collect()
 }

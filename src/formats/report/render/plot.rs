@@ -140,7 +140,7 @@ fn stairs(points: &[(f64, f64)]) -> Vec<(f64, f64)> {
 fn legend(layers: &[Layer], width: i32, top: i32) -> Vec<(String, Pixel)> {
     let (mut x, mut y) = (MARGIN, top);
     let place = |layer: &Layer| {
-        let name = clipped(&printable(&layer.series.name), 40);
+        let name = clipped(&printable(&layer.series.name), 72);
         let room = 38 + display_width(&name) as i32 * LETTER;
         if x > MARGIN && x + room > width {
             (x, y) = (MARGIN, y + LINE);
