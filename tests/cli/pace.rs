@@ -220,3 +220,33 @@ fn held_bodies_are_bounded_but_not_against_a_stream_and_their_room_comes_back() 
     let calls = &proxy.stop(Signal::TERM).exits(0).json()["calls"];
     assert_eq!((&calls["offered"], &calls["unsent"], stub.seen().len()), (&json!(8), &json!(7), 1));
 }
+
+#[test]
+fn the_mock_run_plan_and_pace_agree_on_offsets_steps_methods_and_operations() {
+    let rest = "[api.operations]\nget = { kind = 'read', method = 'GET' }\nput = { kind = 'write', method = 'PUT' }\n\
+                [jobs.all]\npace = 'budget'\norder = 'sequence'\nwork = [{ op = 'put', calls = 4 }, { op = 'get', calls = 4 }]";
+    for (fields, admitted, periods) in [
+        ("algorithm = 'fixed-window'\noffset = '70ms'", "ooxxxxxx", 3.0),
+        ("algorithm = 'token-bucket'\nrefill = 'steps'\nburst = 5", "oooooxxx", 2.0),
+        ("methods = 'PUT'", "ooxxoooo", 1.0),
+        ("operations = 'get'", "ooooooxx", 1.0),
+    ] {
+        let home = Home::with_scenario(&format!("[api.limits.l]\nrate = '2/100ms'\n{fields}\n{rest}"));
+        let marks = |url: &str| -> String {
+            let requests = ["PUT /put", "GET /get"].into_iter().flat_map(|request| [request; 4]);
+            requests.map(|request| if send(url, request, "k", "").target() == "200" { 'o' } else { 'x' }).collect()
+        };
+        let (_slow, url) = home.mock("scenario.toml --set api.limits.l.rate=2/day");
+        assert_eq!(marks(&url), admitted, "{fields}");
+
+        let run = home.run("run scenario.toml --json").exits(0).json();
+        assert_eq!(run["attempts"], json!({ "sent": 8, "throttled": 0, "errors": 0 }), "{fields}");
+        let plan = home.run("plan scenario.toml --json --set api.latency=0s").exits(0).json();
+        assert_eq!((plan["jobs"]["all"]["finish_s"].as_f64().unwrap() * 10.0).round(), periods, "{fields}");
+
+        let mut mock = home.start("mock scenario.toml --out quick");
+        let (proxy, url, _) = pace(&home, &mock.url_after("Serving"), "");
+        assert_eq!(marks(&url), "oooooooo", "{fields}");
+        proxy.stop(Signal::TERM).exits(0).says("PACED  Sent 8 of 8 requests, and the API refused none.");
+    }
+}

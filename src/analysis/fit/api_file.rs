@@ -9,6 +9,7 @@ use super::routes::Classes;
 use crate::model::policy::{Algorithm, Anchor, Kind, Operation, Policy, Scope, Stacking, Wire};
 use crate::model::summary::{FitSummary, FittedLimit};
 use crate::model::time::{Rate, Span};
+use crate::model::words::number;
 
 #[derive(Serialize)]
 struct ApiFile<'a> {
@@ -133,7 +134,16 @@ pub fn text(policy: &Policy, summary: &FitSummary) -> Option<String> {
     let api = ApiEntry { status: summary.status, stacking: policy.stacking, limits, operations };
     let tables = toml::to_string(&ApiFile { api }).ok()?;
     let rivals = summary.rivals.iter().map(|rival| format!("Fits about as well: {rival}."));
-    let remarks = [summary.agreement(), summary.reach()].into_iter().chain(rivals).chain(summary.notes.iter().cloned());
+    let ranges = summary.best.iter().flat_map(|best| &best.limits).filter(|limit| !limit.is_narrow()).map(|limit| {
+        let ([least, most], [slowest, fastest]) = (limit.at_once, limit.per_second.map(number));
+        let rates = limit.rate.map(|_| format!(", and {slowest} to {fastest} a second")).unwrap_or_default();
+        format!("For `{}`, {least} to {most} at once{rates}, fit about as well.", limit.name)
+    });
+    let remarks = [summary.agreement(), summary.reach()]
+        .into_iter()
+        .chain(ranges)
+        .chain(rivals)
+        .chain(summary.notes.iter().cloned());
     let options = textwrap::Options::new(110).initial_indent("# ").subsequent_indent("#   ");
     let remarks = remarks.chain(kinds).map(|remark| remark.replace(char::is_control, " "));
     let comment: String = remarks.map(|remark| textwrap::fill(&remark, &options) + "\n").collect();

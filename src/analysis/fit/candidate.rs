@@ -95,7 +95,7 @@ impl Guess {
     }
 
     /// Whether it is a limit of its own kind, which times with this much doubt could tell against.
-    pub fn is_testable(self, doubt: Span) -> bool {
+    pub fn is_testable(self, doubt: Span, is_coarse: bool) -> bool {
         let has_real_steps = match self.form {
             Form::Steps(_) if self.counts_refused => false,
             Form::Steps(anchor) => self.capacity >= self.rate.count() + u64::from(anchor == Anchor::Clock),
@@ -104,7 +104,7 @@ impl Guess {
         let shortest_wait = if self.is_bucket() { self.rate.time_for(1) } else { self.window() };
         has_real_steps
             && self.units.most() <= self.capacity
-            && (!self.counts_refused || shortest_wait > doubt)
+            && (!self.counts_refused || shortest_wait > doubt * if is_coarse { 10 } else { 1 })
             && self.block.is_none_or(|block| block > doubt && !self.is_cap())
     }
 
@@ -135,7 +135,17 @@ impl Guess {
 
     /// Whether its figures are such as people choose.
     pub fn is_round(self) -> bool {
-        rate_price(self.rate) + count_price(self.capacity) <= 0.5 && self.offset == Span::ZERO
+        self.oddness() <= 0.5 && self.offset == Span::ZERO
+    }
+
+    pub fn oddness(self) -> f64 {
+        self.rate_price() + count_price(self.capacity)
+    }
+
+    /// Over a day or an hour, nearly any pace has a round count. Nobody states a small bucket so.
+    fn rate_price(self) -> f64 {
+        let is_far_fetched = self.rate.period() > Span::MINUTE && self.rate.count() > self.capacity * 150;
+        rate_price(self.rate) + if is_far_fetched && !self.is_cap() { 1.0 } else { 0.0 }
     }
 
     /// How many things it states beyond a plain limit.
@@ -171,7 +181,7 @@ impl Guess {
         let block = self.block.map_or(0.0, |block| 0.5 + period_price(block));
         // Among equals, the shortest window claims least about what was not seen.
         let length = 0.001 * self.window().millis_f64().ln_1p();
-        rate_price(self.rate) + form + details + block + length + 1.5 * self.extras() as f64
+        self.rate_price() + form + details + block + length + 1.5 * self.extras() as f64
     }
 }
 

@@ -78,6 +78,8 @@ pub struct Evidence {
     pub samples: Vec<Sample>,
     /// The doubt of an ordinary sample.
     pub doubt: Span,
+    /// Whether times are in whole seconds, or worse.
+    pub is_coarse: bool,
     pub classes: Classes,
     /// Whether answers take so long, beside the doubt, that the number in flight is known.
     pub shows_overlap: bool,
@@ -146,8 +148,18 @@ impl Evidence {
         let spread = latency(Outcome::Success, 0.9) - latency(Outcome::Success, 0.1);
         let steady_latency = (spread * 10 < usual).then_some(usual - fastest);
         let (doubt, shows_overlap) = (delay + slack, is_slow && usual > vantage.precision * 2);
-        Self { samples: Vec::new(), doubt, classes, shows_overlap, has_queue, steady_latency, holders: [0; 2] }
-            .with(samples)
+        let is_coarse = vantage.precision >= Span::SECOND;
+        Self {
+            samples: Vec::new(),
+            doubt,
+            is_coarse,
+            classes,
+            shows_overlap,
+            has_queue,
+            steady_latency,
+            holders: [0; 2],
+        }
+        .with(samples)
     }
 
     /// Other samples of the same traffic.
@@ -249,6 +261,26 @@ impl Evidence {
         };
         self.samples.iter().filter_map(ended).collect()
     }
+}
+
+/// The attempts with each success sent when it was let through, if the limiter seems to hold a request briefly
+/// where it is about to have room, as Traefik's does: a success then takes far longer straight after a refusal.
+pub fn as_released(attempts: &[Attempt]) -> Option<Vec<Attempt>> {
+    let (mut was_refused, mut latencies) = (HashMap::default(), [Vec::new(), Vec::new()]);
+    for attempt in attempts {
+        let recent: &mut u8 = was_refused.entry(attempt.caller.key).or_default();
+        if attempt.outcome == Outcome::Success && (*recent & 1 == 1 || *recent & 0b111 == 0) {
+            latencies[usize::from(*recent & 1)].push(attempt.latency());
+        }
+        *recent = *recent << 1 | u8::from(attempt.outcome == Outcome::Refused);
+    }
+    let [usual, held] = latencies.map(|latencies| quantile(latencies, 0.5));
+    let usual = usual.filter(|&usual| held > Some(usual * 3 + TICK * 2))?;
+    let released = |one: &Attempt| Attempt {
+        sent: if one.outcome == Outcome::Success { one.sent.max(one.answered - usual) } else { one.sent },
+        ..*one
+    };
+    Some(attempts.iter().map(released).collect())
 }
 
 /// A coarse clock stamps many attempts alike. Their order is kept, and they are spaced evenly over the tick.

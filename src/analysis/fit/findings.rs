@@ -9,7 +9,7 @@ use super::candidate::{Candidate, Form, Guess};
 use super::evidence::Evidence;
 use super::safe_rate::safe_rate;
 use super::search::Scored;
-use super::{Fitted, api_file};
+use super::{CLOSE_SHARE, Fitted, api_file, misfit};
 use crate::engine::limiter::Replay;
 use crate::model::attempt::{Attempt, Vantage};
 use crate::model::outcome::Outcome;
@@ -18,6 +18,8 @@ use crate::model::summary::{FitQuality, FitSummary, FittedLimit, FittedPolicy};
 use crate::model::time::Span;
 
 const MOST_RIVALS: usize = 5;
+/// The most near misses of a fit in whole seconds, as a share of the rarer outcome.
+const MOST_UNFORESEEN: f64 = 0.25;
 const FEW_REFUSALS: usize = 5;
 
 pub fn conclude(
@@ -54,7 +56,7 @@ pub fn conclude(
         status,
         best,
         rivals: policies.take(MOST_RIVALS).map(|(rival, _)| rival).collect(),
-        notes: families.values().next().map(|family| caveats(family, evidence, vantage)).unwrap_or_default(),
+        notes: families.values().next().map(|family| caveats(family, evidence)).unwrap_or_default(),
         safe_rate: is_unsure.then(|| safe_rate(evidence)).flatten(),
         likely_status: None,
     };
@@ -70,10 +72,20 @@ fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQ
     };
     let dullest = refusals.min(evidence.samples.len() - refusals) as f64;
     let missed_starts = f64::from(misfit.unexplained_starts) / evidence.count(|one| one.starts_run).max(4) as f64;
-    let is_blurred = candidate.limits.iter().any(|limit| !limit.is_cap() && limit.window() < vantage.precision * 4);
+    let counts_strays = candidate.limits.len() > 1 && candidate.stacking != Stacking::Atomic;
+    let unforeseen = f64::from(misfit.unforeseen) / dullest;
+    // Whole seconds give a bucket's rate and size only roughly, unless each token takes longer.
+    let grain = |limit: &Guess| {
+        if limit.form == Form::Bucket && evidence.is_coarse { limit.rate.time_for(4) } else { limit.window() }
+    };
+    let is_blurred = candidate.limits.iter().any(|limit| !limit.is_cap() && grain(limit) < vantage.precision * 4);
     match (f64::from(misfit.errors()) / dullest, misfit.of_outcomes() / dullest, missed_starts) {
-        (..0.05, ..0.15, ..0.15) if !is_blurred => FitQuality::Close,
-        (..0.08, ..0.4, _) | (..0.2, ..0.4, ..0.3) => FitQuality::Rough,
+        // Coarse times let nearly any limit pass without an outright error.
+        _ if evidence.is_coarse && unforeseen > MOST_UNFORESEEN => FitQuality::NothingFits,
+        (..CLOSE_SHARE, ..0.15, ..0.15) if !is_blurred => FitQuality::Close,
+        (..CLOSE_SHARE, ..0.4, _) => FitQuality::Rough,
+        (..0.08, ..0.4, _) if is_blurred => FitQuality::Rough,
+        (..0.25, ..0.4, _) if !counts_strays && misfit::leaves_only_strays(candidate, evidence) => FitQuality::Rough,
         _ => FitQuality::NothingFits,
     }
 }
@@ -129,7 +141,7 @@ fn range<T: Copy + Default + PartialOrd>(values: impl Iterator<Item = T>) -> [T;
 }
 
 /// What the evidence leaves open about the best candidate, which leads its family.
-fn caveats(family: &[&Scored], evidence: &Evidence, vantage: Vantage) -> Vec<String> {
+fn caveats(family: &[&Scored], evidence: &Evidence) -> Vec<String> {
     let best = &family[0].candidate;
     let others = || family.iter().map(|scored| &scored.candidate);
     let varies = |detail: fn(&Guess) -> u8| {
@@ -153,10 +165,7 @@ fn caveats(family: &[&Scored], evidence: &Evidence, vantage: Vantage) -> Vec<Str
         (varies(|limit| limit.counts_refused.into()), "The traffic does not show whether refused attempts count."),
         (restacks, "The traffic does not show whether an attempt that one limit refuses spends the others."),
         (varies(|limit| limit.sharing as u8), "The traffic does not show whether keys share a budget."),
-        (
-            vantage.precision >= Span::SECOND,
-            "Times in whole seconds blur bursts and short windows; log milliseconds to sharpen them.",
-        ),
+        (evidence.is_coarse, "Times in whole seconds blur bursts and short windows; log milliseconds to sharpen them."),
     ];
     caveats.into_iter().filter(|&(applies, _)| applies).map(|(_, text)| text.to_owned()).collect()
 }

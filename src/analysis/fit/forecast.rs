@@ -9,7 +9,7 @@ use super::search::Scored;
 use crate::engine::limiter::{Instants, Limiter, Reading, Replay, Request};
 use crate::model::attempt::{Attempt, Caller};
 use crate::model::outcome::Outcome;
-use crate::model::policy::Policy;
+use crate::model::policy::{LimitId, Policy};
 use crate::model::time::{Span, Time};
 
 const MOST_CONTENDERS: usize = 40;
@@ -54,12 +54,16 @@ impl Forecast {
         let (cap, rates) = (caps.iter().map(|cap| cap.capacity).min(), Candidate::new(rates, candidate.stacking));
         let limits = rates.limits.iter().map(|limit| limit.limit()).collect();
         let mut limiter = Limiter::new(&Policy { limits, stacking: rates.stacking, ..Policy::default() });
+        let locking = rates.limits.iter().position(|limit| limit.block.is_some()).map(LimitId::new);
         let mut replay = misfit::replay(&rates, evidence);
         for (at, sample) in evidence.samples.iter().enumerate() {
             misfit::read(&mut replay, &evidence.samples[at..], misfit::reach(&rates));
             match (sample.refused, limiter.assess(sample.at, request())) {
                 (true, Some(refusal)) => limiter.charge_refused(sample.at, request(), refusal.limit),
-                (true, None) => {}
+                // Whatever it missed, a refusal has started its lock-out.
+                (true, None) => {
+                    locking.into_iter().for_each(|limit| limiter.charge_refused(sample.at, request(), limit))
+                }
                 (false, Some(held)) if held.until <= sample.instants().last => limiter.charge(held.until, request()),
                 (false, _) => limiter.charge(sample.at, request()),
             }

@@ -2,20 +2,25 @@
 //!
 //! It is replayed twice. An outcome that is wrong wherever the decisions can have fallen is an error. One that is
 //! wrong only at the likeliest instants is a near miss: were those free, a limit that is always just about to refuse
-//! would explain anything.
+//! would explain anything. So is a refusal that the candidate allows for at those instants, but does not foresee.
 
-use super::candidate::Candidate;
+use super::candidate::{Candidate, Form};
 use super::evidence::{Evidence, Portion, Sample};
-use crate::engine::limiter::{Claims, Instants, Reading, Replay};
+use crate::engine::limiter::{Claims, Confidence, Instants, Reading, Replay};
+use crate::model::policy::Stacking;
 use crate::model::summary::Sharing;
 use crate::model::time::Span;
 
 /// One misplaced instant can put a whole run of refusals out, so those after the first cost less.
 const NEAR_MISS_COSTS: (f64, f64) = (0.4, 0.15);
+/// In whole seconds even the true limit has many, each for itself.
+const COARSE_NEAR_MISS_COSTS: (f64, f64) = (0.15, 0.15);
 /// The cost of disagreeing with every announced wait. Servers' waits are often wrong, so they only break ties.
 const WAITS_COST: f64 = 1.5;
 const MOST_OVERTAKING: usize = 64;
+/// How far off the likeliest instants are, and how far in whole seconds, where only their order places them.
 const LIKELIEST: Span = Span::from_micros(500);
+const COARSE_LIKELIEST: Span = Span::from_millis(120);
 const CHECKPOINTS: usize = 16;
 
 /// The cost so far at each checkpoint of the evidence.
@@ -29,6 +34,10 @@ pub struct Misfit {
     pub contradicted: u32,
     /// The unexplained refusals that came straight after a success.
     pub unexplained_starts: u32,
+    /// The number of near misses.
+    pub unforeseen: u32,
+    /// The limits that foresee some refusal, as bits.
+    causes: u8,
     near_misses: f64,
     waits: u32,
     wrong_waits: u32,
@@ -38,6 +47,11 @@ pub struct Misfit {
 impl Misfit {
     pub const fn errors(&self) -> u32 {
         self.unexplained + self.contradicted
+    }
+
+    /// A limit that refuses nothing can still seem to help, by changing how the others count.
+    pub fn uses_all_of(&self, candidate: &Candidate) -> bool {
+        candidate.limits.len() == 1 || self.causes.count_ones() as usize == candidate.limits.len()
     }
 
     /// The cost of the outcomes alone, which never falls as a replay goes on.
@@ -63,26 +77,41 @@ impl Misfit {
     ) -> Result<Self, usize> {
         let (mut misfit, mut loose) = (Self::default(), replay(candidate, evidence));
         let reach = reach(candidate);
+        let (off, costs) = match evidence.is_coarse {
+            true => (COARSE_LIKELIEST.min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS),
+            false => (LIKELIEST, NEAR_MISS_COSTS),
+        };
+        // That much doubt leaves few causes sure. Only these can lose track altogether, and then allow for anything.
+        let can_lose_track =
+            candidate.stacking != Stacking::Atomic || candidate.limits.iter().any(|limit| limit.form == Form::FIXED);
+        let must_be_sure = !evidence.is_coarse || can_lose_track;
         let (mut tight, mut has_missed) = (loose.clone(), vec![false; evidence.holders(Sharing::Key)]);
         for (at, sample) in evidence.samples.iter().enumerate() {
             let reading = read(&mut loose, &evidence.samples[at..], reach);
-            let likeliest = Instants { first: sample.at - LIKELIEST, last: sample.at + LIKELIEST };
+            let likeliest = Instants { first: sample.at - off, last: sample.at + off };
             let tight_reading = tight.observe_within(&sample.attempt, likeliest, std::iter::empty());
             let has_missed = &mut has_missed[sample.holder(Sharing::Key)];
             *has_missed &= sample.refused;
-            match (reading, tight_reading) {
+            let foreseen = match tight_reading {
+                Reading::Explained(cause) if cause.confidence == Confidence::Certain => Some(cause),
+                Reading::Explained(cause) if cause.holds_for > Span::ZERO || !must_be_sure => Some(cause),
+                _ => None,
+            };
+            misfit.causes |= foreseen.map_or(0, |cause| 1 << cause.limit.index());
+            match (reading, foreseen) {
                 _ if !part.holds(sample) => {}
                 (Reading::Contradicted(_), _) => misfit.contradicted += 1,
                 (Reading::Unexplained, _) => {
                     misfit.unexplained += 1;
                     misfit.unexplained_starts += u32::from(sample.starts_run);
                 }
-                (_, Reading::Contradicted(_) | Reading::Unexplained) => {
-                    misfit.near_misses += if *has_missed { NEAR_MISS_COSTS.1 } else { NEAR_MISS_COSTS.0 };
+                (_, Some(cause)) => misfit.weigh_wait(sample, cause.holds_for),
+                _ if tight_reading == Reading::Agreed => {}
+                _ => {
+                    misfit.near_misses += if *has_missed { costs.1 } else { costs.0 };
+                    misfit.unforeseen += 1;
                     *has_missed = sample.refused;
                 }
-                (_, Reading::Explained(cause)) => misfit.weigh_wait(sample, cause.holds_for),
-                (_, Reading::Agreed) => {}
             }
             let (checkpoint, cost) = (at * CHECKPOINTS / evidence.samples.len(), misfit.of_outcomes() as f32);
             if cost > bounds[checkpoint] {
@@ -134,4 +163,21 @@ pub fn left_open(held: &Candidate, evidence: &Evidence) -> Vec<bool> {
     (0..evidence.samples.len())
         .map(|at| read(&mut replay, &evidence.samples[at..], reach) == Reading::Unexplained)
         .collect()
+}
+
+/// Whether the refusals that a candidate leaves come about as often with its budgets empty as with them nearly full.
+/// Those of several servers, or of a budget that others spend, do not: the candidate is then only their average.
+pub fn leaves_only_strays(candidate: &Candidate, evidence: &Evidence) -> bool {
+    let (mut replay, reach) = (replay(candidate, evidence), reach(candidate));
+    let (mut refused, mut all) = ([0.0; 2], [0.0; 2]);
+    for (at, sample) in evidence.samples.iter().enumerate() {
+        let reading = read(&mut replay, &evidence.samples[at..], reach);
+        if matches!(reading, Reading::Agreed | Reading::Unexplained) {
+            let mut levels = replay.levels(&sample.attempt);
+            let half = usize::from(levels.any(|(limit, level)| level * 2 >= candidate.limits[limit.index()].capacity));
+            refused[half] += f64::from(sample.refused);
+            all[half] += 1.0;
+        }
+    }
+    refused[0] > 0.0 && refused[0] * all[1] * 3.0 >= refused[1] * all[0]
 }

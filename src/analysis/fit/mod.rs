@@ -28,11 +28,15 @@ use misfit::Misfit;
 use search::{CandidateSearch, Scored};
 
 use crate::model::attempt::{Attempt, Vantage};
-use crate::model::policy::{Operation, Policy};
-use crate::model::summary::FitSummary;
+use crate::model::policy::{Operation, Policy, Stacking};
+use crate::model::summary::{AttemptCounts, AuditSummary, FitQuality, FitSummary};
+use crate::model::time::Span;
+use crate::model::words::count;
 
 /// The most work of one search, in samples swept: for each sample, and in all.
 const STEPS: (usize, usize) = (45_000, 120_000_000);
+/// A close fit gets less than this share of the rarer outcome wrong.
+const CLOSE_SHARE: f64 = 0.05;
 /// A fit is loose if it gets more than this share of the rarer outcome wrong.
 const LOOSE_SHARE: f64 = 0.06;
 /// A limit that opened and closed this often has been met more than once.
@@ -49,6 +53,25 @@ pub struct Fitted {
 }
 
 impl Fitted {
+    /// For a log of which the fit saw only a part: takes the figures of its audit, which saw the whole.
+    pub fn tested_on(&mut self, whole: AttemptCounts, audit: &AuditSummary) {
+        let (fit, attempts) = (&mut self.summary, whole.sent - whole.errors);
+        if attempts <= fit.attempts {
+            return;
+        }
+        let (seen, all) = (count(fit.attempts), count(attempts));
+        fit.notes.push(format!("The search saw {seen} of {all} requests, around the first refusal."));
+        (fit.attempts, fit.refusals) = (attempts, whole.throttled);
+        fit.notes.extend(fit.safe_rate.map(|_| "The safe rate comes from that part alone.".to_owned()));
+        let Some(best) = &mut fit.best else { return };
+        (best.unexplained, best.contradicted) = (audit.unexplained, audit.contradicted);
+        let dullest = whole.throttled.min(attempts - whole.throttled) as f64;
+        if fit.quality == FitQuality::Close && (best.unexplained + best.contradicted) as f64 >= dullest * CLOSE_SHARE {
+            fit.quality = FitQuality::Rough;
+            fit.notes.push("The rest fits less well: the limits may have changed. Audit it apart.".to_owned());
+        }
+    }
+
     /// The `[api]` tables of a scenario, under a comment on how well they fit. Keys and jobs can follow them.
     pub fn api_toml(&self) -> Option<String> {
         api_file::text(self.policy.as_ref()?, &self.summary)
@@ -58,8 +81,17 @@ impl Fitted {
 /// Fits limits to attempts in the order that they were sent, each to one of `operations` unless there are none.
 /// `seeds` are tried too, and get no favour.
 pub(crate) fn fit(attempts: &[Attempt], operations: &[Operation], vantage: Vantage, seeds: &[Candidate]) -> Fitted {
-    let evidence = Evidence::new(attempts, operations, vantage);
-    findings::conclude(attempts, operations, vantage, &evidence, &rank(&evidence, seeds))
+    let read_as = |reading: &[Attempt]| {
+        let evidence = Evidence::new(reading, operations, vantage);
+        let ranked = rank(&evidence, seeds);
+        let fitted = findings::conclude(attempts, operations, vantage, &evidence, &ranked);
+        let is_round = ranked.first().is_some_and(|best| best.candidate.limits.iter().all(|limit| limit.is_round()));
+        ((fitted.summary.quality == FitQuality::Close, is_round), fitted)
+    };
+    let (merit, fitted) = read_as(attempts);
+    let is_open = merit != (true, true) && vantage.precision < Span::SECOND;
+    let other = is_open.then(|| evidence::as_released(attempts)).flatten().map(|released| read_as(&released));
+    other.filter(|&(own, _)| own.0 && own > merit).map_or(fitted, |(_, other)| other)
 }
 
 /// The candidates that the attempts leave in the running, proven or not. The best is first.
@@ -113,13 +145,17 @@ fn earns_its_place(candidate: &Candidate, simpler: Option<Candidate>, evidence: 
     let dullest = refused.min(evidence.count(|sample| Portion::HeldOut.holds(sample)) - refused);
     let is_loose = candidate.limits.len() > 1 && own > dullest as f64 * LOOSE_SHARE + 1.0;
     let to_beat = own * if is_loose { 5.0 } else { 2.0 };
-    if simpler.is_some_and(|simpler| errors(&simpler) <= to_beat) {
+    // Where limits count refusals, each that is unexplained helps to explain the next.
+    if (is_loose && candidate.stacking != Stacking::Atomic)
+        || simpler.is_some_and(|simpler| errors(&simpler) <= to_beat)
+    {
         return false;
     }
     let open = misfit::left_open(candidate, evidence);
     candidate.limits.iter().enumerate().all(|(index, limit)| {
         let others = candidate.without(index);
-        errors(&others) > to_beat
+        // Stacked in the same way, since that alone changes what the rest allow for.
+        errors(&others).min(errors(&Candidate { stacking: candidate.stacking, ..others.clone() })) > to_beat
             && (limit.is_round() || {
                 let open_without = misfit::left_open(&others, evidence);
                 was_met_again(limit, &evidence.keeping(|at, _| open_without[at] && !open[at]))

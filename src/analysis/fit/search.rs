@@ -11,6 +11,7 @@ use super::evidence::{Evidence, Portion};
 use super::misfit::{Misfit, RunningCost};
 use super::neighbours::Neighbourhood;
 use super::sweep::{COSTS_MUST_LEAVE, LimitSweep, Proposal};
+use crate::model::policy::Stacking;
 use crate::model::summary::Sharing;
 
 /// A candidate whose score is worse than another's by more than this is not worth replaying to the end.
@@ -20,6 +21,8 @@ const PRICE_PER_ERROR: f64 = 0.06;
 /// A full queue looks like a cap on requests in flight, but the rate at which it drains is the limit.
 /// And where every answer takes the same time, a cap looks like a window of that length.
 const LOOKALIKE_PRICE: f64 = 4.0;
+/// For each sample. In whole seconds a slightly odd figure always fits a little better than the true one.
+const COARSE_ODDNESS_PRICE: f64 = 0.006;
 const POLISHED_PER_SWEEP: usize = 5;
 const FIRST_HOLDS: usize = 3;
 const MOST_SWEEPS: usize = 10;
@@ -88,30 +91,38 @@ impl<'a> CandidateSearch<'a> {
         let plain = singles.iter().find(|one| !one.needs_block && !one.limit.has_costs());
         let to_beat = plain.map_or(f64::MAX, |plain| plain.score * COSTS_MUST_LEAVE);
         singles.retain(|proposal| !proposal.limit.has_costs() || proposal.score < to_beat);
-        singles.retain(|proposal| !proposal.needs_block && forms.insert(proposal.limit.form));
-        let first_holds = singles.iter().take(FIRST_HOLDS).flat_map(|single| Candidate::default().adding(single.limit));
+        // Counting its refusals lets one limit stand in for two, so some of each kind are held.
+        singles.retain(|one| !one.needs_block && forms.insert((one.limit.form, one.limit.counts_refused)));
+        let uncounting = singles.iter().filter(|one| !one.limit.counts_refused).take(FIRST_HOLDS);
+        let first_holds =
+            singles.iter().take(1).chain(uncounting).flat_map(|single| Candidate::default().adding(single.limit));
         let (first_holds, mut held): (Vec<_>, _) = (first_holds.collect(), IndexSet::new());
         // Polishing is wasted while limits are missing, so the sweeps' results are first piled up as they are.
         let mut piles = vec![starts];
-        let mut next = first_holds.first().and_then(|first| self.score(first, &[f32::INFINITY; _]));
-        while let Some(hold) = next.take().filter(|hold| self.can_grow(hold) && hold.misfit.unexplained > 2) {
-            let (_, starts) = self.extend(&hold.candidate);
-            next = starts.first().filter(|grown| grown.score < hold.score * 0.8).cloned();
-            piles.push(starts);
-            held.insert(hold.candidate);
+        for first in &first_holds[..first_holds.len().min(2)] {
+            let mut next = self.score(first, &[f32::INFINITY; _]).filter(|_| !held.contains(first));
+            while let Some(hold) = next.take().filter(|hold| self.can_grow(hold) && hold.misfit.unexplained > 2) {
+                let (_, starts) = self.extend(&hold.candidate);
+                next = starts.first().filter(|grown| grown.score < hold.score * 0.8).cloned();
+                piles.push(starts);
+                held.insert(hold.candidate);
+            }
         }
+        // Small candidates are the cheapest to polish, and a good one spares the work on the large.
+        piles.sort_by_key(|starts| starts.first().map(|start| start.candidate.limits.len()));
         piles.into_iter().for_each(|starts| self.polish_best(starts));
         self.improve(seeds.to_vec());
         while held.len() < MOST_SWEEPS && self.steps_left > 0 {
             let Some(best) = self.best() else { return };
-            if best.score <= Candidate::EXTRA_LIMIT_PRICE || best.misfit.cost() < 0.5 && best.candidate.limits.len() > 1
-            {
+            let size = best.candidate.limits.len();
+            // With odd figures, a stack can fit perfectly and be wrong.
+            let is_odd = size > 1 && !best.candidate.limits.iter().all(|limit| limit.is_round());
+            if best.score <= Candidate::EXTRA_LIMIT_PRICE || best.misfit.cost() < 0.5 && size > 1 && !is_odd {
                 return;
             }
-            let size = best.candidate.limits.len();
             let parts = (0..size).filter(|_| size > 1).map(|index| best.candidate.without(index));
             let whole = self.can_grow(&best).then(|| best.candidate.clone());
-            let first_holds = first_holds.iter().filter(|_| size < 3 && best.misfit.errors() > 0).cloned();
+            let first_holds = first_holds.iter().filter(|_| is_odd || size < 3 && best.misfit.errors() > 0).cloned();
             let Some(next) = parts.chain(whole).chain(first_holds).find(|hold| !held.contains(hold)) else { return };
             let (_, mut starts) = self.extend(&next);
             // A further limit that barely helps will not earn its place, however it is polished.
@@ -182,7 +193,7 @@ impl<'a> CandidateSearch<'a> {
 
     /// `None` if the outcomes alone cost more than `bounds`, or could not tell against it.
     fn score(&mut self, candidate: &Candidate, bounds: &RunningCost) -> Option<Scored> {
-        if !candidate.limits.iter().all(|limit| limit.is_testable(self.evidence.doubt)) {
+        if !candidate.limits.iter().all(|limit| limit.is_testable(self.evidence.doubt, self.evidence.is_coarse)) {
             return None;
         }
         let bound = bounds[bounds.len() - 1];
@@ -204,13 +215,15 @@ impl<'a> CandidateSearch<'a> {
     }
 
     fn scored(&self, candidate: &Candidate, misfit: Misfit) -> Scored {
-        let Evidence { has_queue, shows_overlap, steady_latency, .. } = *self.evidence;
+        let Evidence { has_queue, shows_overlap, steady_latency, is_coarse, .. } = *self.evidence;
         let is_lookalike = |limit: &Guess| match steady_latency.filter(|_| shows_overlap) {
             _ if limit.is_cap() => has_queue,
             latency => latency.is_some_and(|one| (one.scaled(0.9)..one.scaled(1.1)).contains(&limit.window())),
         };
         let price = candidate.price() + if candidate.limits.iter().any(is_lookalike) { LOOKALIKE_PRICE } else { 0.0 };
-        let score = misfit.cost() + price * (1.0 + PRICE_PER_ERROR * misfit.of_outcomes());
+        let oddness: f64 = candidate.limits.iter().map(|limit| (limit.oddness() - 0.5).max(0.0)).sum();
+        let blur = if is_coarse { oddness * COARSE_ODDNESS_PRICE * self.evidence.samples.len() as f64 } else { 0.0 };
+        let score = misfit.cost() + blur + price * (1.0 + PRICE_PER_ERROR * misfit.of_outcomes());
         Scored { candidate: candidate.clone(), misfit, score }
     }
 
@@ -218,12 +231,20 @@ impl<'a> CandidateSearch<'a> {
     pub fn ranked(&self, size: usize) -> Vec<Scored> {
         let small = || self.tried.iter().filter(|(candidate, _)| candidate.limits.len() <= size);
         let finished = || small().filter_map(|(candidate, misfit)| Some((candidate, misfit.ok()?)));
-        // In a coarse log a further limit can always trim the near misses, so it must also remove an outright error.
-        let to_beat: [u32; Candidate::MOST_LIMITS + 1] = std::array::from_fn(|size| {
-            let simpler = finished().filter(|(candidate, _)| candidate.limits.len() < size);
-            simpler.map(|(_, misfit)| misfit.errors()).min().unwrap_or(u32::MAX)
+        // In a coarse log a further limit can always trim the near misses, and so can counting the refusals. So each
+        // must also remove outright errors.
+        let counts_refused = |candidate: &Candidate| self.evidence.is_coarse && candidate.stacking != Stacking::Atomic;
+        let mut fewest = [[u32::MAX; 2]; Candidate::MOST_LIMITS + 1];
+        for (candidate, misfit) in finished() {
+            let fewest = &mut fewest[candidate.limits.len()][usize::from(counts_refused(candidate))];
+            *fewest = misfit.errors().min(*fewest);
+        }
+        let earned = finished().filter(|(candidate, misfit)| {
+            let (size, errors) = (candidate.limits.len(), misfit.errors());
+            misfit.uses_all_of(candidate)
+                && fewest[..size].iter().flatten().all(|&simpler| errors < simpler)
+                && (!counts_refused(candidate) || errors * 2 + 2 < fewest[size][0])
         });
-        let earned = finished().filter(|(candidate, misfit)| misfit.errors() < to_beat[candidate.limits.len()]);
         let mut ranked: Vec<Scored> = earned.map(|(candidate, misfit)| self.scored(candidate, misfit)).collect();
         sort_by(&mut ranked, |a, b| a.score.total_cmp(&b.score));
         let bound = ranked.first().map_or(0.0, |best| best.score * 1.1 + HOPELESS);

@@ -289,7 +289,7 @@ impl<'a> LimitSweep<'a> {
                 steps.extend(offset.map(|offset| pass(Form::Steps(Anchor::Clock), rate, offset)[0]));
             }
         }
-        steps.retain(|step| step.limit.is_testable(Span::ZERO));
+        steps.retain(|step| step.limit.is_testable(Span::ZERO, false));
         keep(steps);
         kept
     }

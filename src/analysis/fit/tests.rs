@@ -25,13 +25,10 @@ fn best(attempts: &[Attempt]) -> String {
 
 fn assert_recovered(seed: u64, variety: Variety) {
     let mut trial = Trial::random(seed, variety);
-    let attempts = trial.traffic(500, 1);
+    // A long limit is named only once it has been met again.
+    let attempts = trial.traffic(if variety == Variety::Stacked { 1200 } else { 500 }, 1);
     let fitted = super::fit(&attempts, &trial.truth.operations, Vantage::CLIENT, &[]);
     let (summary, truth) = (&fitted.summary, &trial.truth.limits);
-    // The search can miss a stack whose long limit hides the short one. It must not then call its fit close.
-    if variety == Variety::Stacked && summary.quality != FitQuality::Close {
-        return;
-    }
     assert_eq!(summary.quality, FitQuality::Close, "seed {seed}: {truth:?}");
     let (file, best) =
         (scenario::parse(&fitted.api_toml().unwrap(), &[]).unwrap().policy, summary.best.as_ref().unwrap());
@@ -92,6 +89,53 @@ fn two_servers_that_count_apart_give_no_limit_but_a_rate_that_is_safe() {
 }
 
 #[test]
+fn the_average_of_servers_that_count_apart_is_not_called_a_rough_fit() {
+    let mut trial = Trial::limited("rate = '8/5s', algorithm = 'fixed-window', anchor = 'clock'");
+    trial.servers = vec![trial.servers[0].clone(); 3];
+    let attempts: Vec<_> = (0..500).map(|n| trial.send(trial.start + Span::from_millis(n * 90), 0)).collect();
+    let summary = fit(&attempts, Vantage::CLIENT).summary;
+    assert_eq!(summary.quality, FitQuality::NothingFits, "{}", summary.headline());
+}
+
+#[test]
+fn stray_refusals_leave_the_limit_and_add_none() {
+    let mut trial = Trial::limited("rate = '20/4s', algorithm = 'sliding-log'");
+    let mut attempts = trial.traffic(400, 1);
+    let stray = |one: &Attempt| Attempt { outcome: Outcome::Refused, status: Some(429), ..*one };
+    attempts.extend(attempts.iter().step_by(20).map(stray).collect::<Vec<_>>());
+    attempts.sort_by_key(|attempt| attempt.sent);
+    assert_eq!(best(&attempts), "20/4s (sliding log)");
+}
+
+#[test]
+fn a_bucket_that_holds_a_request_for_half_a_token_is_one_limit() {
+    // As Traefik's does.
+    let mut trial = Trial::limited("rate = '10/s', algorithm = 'token-bucket', burst = 5");
+    let (mut now, mut attempts) = (trial.start, Vec::new());
+    for turn in 0..150 {
+        now += Span::from_millis(if turn % 50 == 0 { 1000 } else { trial.random.random_range(20..30) });
+        let request = crate::engine::limiter::Request::new(Caller::default(), None);
+        let room = trial.servers[0].assess(now, request).map(|refusal| refusal.until);
+        let attempt = trial.send(room.filter(|&room| room - now <= Span::from_millis(50)).unwrap_or(now), 0);
+        attempts.push(Attempt { sent: now, ..attempt });
+        now = attempt.answered;
+    }
+    let Fitted { policy, summary } = fit(&attempts, Vantage::CLIENT);
+    assert!(summary.quality == FitQuality::Close && trial.is_recovered_by(&policy.unwrap()), "{}", summary.headline());
+}
+
+#[test]
+fn the_rest_of_a_long_log_can_make_a_close_fit_rough() {
+    let part = fit(&fixed("10/s").traffic(150, 1), Vantage::CLIENT);
+    for (unexplained, quality) in [(10, FitQuality::Close), (400, FitQuality::Rough)] {
+        let (mut fitted, whole) = (part.clone(), AttemptCounts { sent: 9000, throttled: 1000, errors: 0 });
+        fitted.tested_on(whole, &AuditSummary { unexplained, ..AuditSummary::default() });
+        assert_eq!(fitted.summary.quality, quality);
+        assert!(fitted.api_toml().unwrap().contains(&format!("explains {} of 1000 refusals", 1000 - unexplained)));
+    }
+}
+
+#[test]
 fn a_stretch_of_overload_is_not_taken_for_a_second_limit() {
     let mut trial = fixed("10/s");
     let mut attempts = trial.traffic(400, 1);
@@ -110,6 +154,15 @@ fn fit_in_whole_seconds(mut attempts: Vec<Attempt>) -> Fitted {
 fn a_log_in_whole_seconds_gives_a_long_limit() {
     let fitted = fit_in_whole_seconds(fixed("50/min").traffic(500, 1));
     assert_eq!(fitted.summary.best.unwrap().to_string(), "50/min (fixed window)");
+}
+
+#[test]
+fn a_bucket_in_whole_seconds_is_not_taken_for_a_window_that_counts_refusals() {
+    let attempts = Trial::limited("rate = '4/s', algorithm = 'token-bucket', burst = 20").traffic(400, 1);
+    let summary = fit_in_whole_seconds(attempts).summary;
+    let [limit] = &summary.best.as_ref().unwrap().limits[..] else { panic!("{}", summary.headline()) };
+    assert!((limit.rate.unwrap().per_second() - 4.0).abs() <= 1.0 && limit.burst.is_some(), "{limit}");
+    assert!(summary.quality == FitQuality::Rough && summary.safe_rate.unwrap().per_second() <= 4.0);
 }
 
 #[test]

@@ -85,7 +85,7 @@ impl Trial {
         let (api, cost) = match variety {
             Variety::Plain => (only(one), 0),
             Variety::CountsRefused => (only(format!("{one}, counts_refused = true")) + "\nstacking = 'chain'", 0),
-            Variety::LocksOut => (only(format!("{one}, block = '{}s'", secs + 2)), 0),
+            Variety::LocksOut => (only(format!("{one}, block = '{}s'", secs * 2 + 1)), 0),
             Variety::Stacked => (two(random_limit(random, count.div_ceil(5) * 15, secs * 10)), 0),
             Variety::Offset => {
                 (only(format!("rate = '{count}/{secs}s', algorithm = 'fixed-window', offset = '{offset}ms'")), 0)

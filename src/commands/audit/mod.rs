@@ -106,7 +106,11 @@ fn explain(request: &AuditRequest, read: ReadLog, invocation: &Invocation) -> Re
         kept_to_policy: demand.is_some_and(|demand| !demand.is_excessive),
     };
 
-    let api_toml = basis.fitted.as_ref().and_then(|fitted| fitted.api_toml());
+    let mut fitted = basis.fitted.clone();
+    if let Some((fitted, audit)) = fitted.as_mut().zip(finished.summary.audit.as_ref()) {
+        fitted.tested_on(finished.summary.total.attempts, audit);
+    }
+    let api_toml = fitted.as_ref().and_then(|fitted| fitted.api_toml());
     let jobs = traffic.scenario(
         &traffic_base(request.api.as_deref().zip(scenario.as_ref()), api_toml.is_some()),
         &log.names,
@@ -127,7 +131,7 @@ fn explain(request: &AuditRequest, read: ReadLog, invocation: &Invocation) -> Re
     summary.audit.iter_mut().for_each(|audit| audit.assumed.clone_from(&assumed));
     summary.warnings.extend(log.warnings);
     scenario.iter().for_each(|scenario| summary.hold_to_stated(&scenario.workload));
-    summary.fit = basis.fitted.map(|fitted| fitted.summary);
+    summary.fit = fitted.map(|fitted| fitted.summary);
     audit::qualify(summary, caveats);
     Ok(finished)
 }

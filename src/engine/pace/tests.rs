@@ -11,7 +11,7 @@ use crate::model::attempt::{CallRef, KeyId};
 use crate::model::workload::Traffic;
 
 const START: Time = Time::from_nanos(1_800_000_012_345_678_901);
-const OPERATIONS: &str = "[api.operations.get]\nkind = 'read'\n[api.operations.put]\nkind = 'write'\n";
+const OPERATIONS: &str = "[api.operations.get]\nkind = 'read'\n[api.operations.put]\nkind = 'write'\nmethod = 'PUT'\n";
 const TWO_LIMITS: &str = "[api.limits.all]\nrate = '20/s'\n[api.limits.writes]\nrate = '10/2s'\nkinds = ['write']\n";
 
 fn scenario(text: &str) -> Scenario {
@@ -224,6 +224,21 @@ fn a_stream_never_waits_behind_a_batch_that_takes_the_rest() {
         let longest = of_stream.map(|&(millis, call)| at(millis) - call.arrived).max().unwrap();
         assert!(longest < Span::from_millis(100) && rig.refusals == 0, "{algorithm}: {longest}");
         assert!(rig.last_ms("put") < 605_000, "{algorithm}: {}", rig.last_ms("put"));
+    }
+}
+
+#[test]
+fn offsets_steps_and_limits_on_some_requests_are_kept() {
+    for (fields, last_put_s, last_get_s) in [
+        ("algorithm = 'fixed-window'\noffset = '700ms'", 4, 10),
+        ("algorithm = 'token-bucket'\nrefill = 'steps'\nburst = 30\noffset = '700ms'", 0, 6),
+        ("methods = 'PUT'", 4, 0),
+        ("operations = 'get'", 0, 4),
+    ] {
+        let mut rig = Rig::truthful(&format!("[api.limits.l]\nrate = '10/2s'\n{fields}"));
+        rig.offer(0, "put", 30).offer(10, "get", 30).run();
+        let ends = ["put", "get"].map(|operation| rig.last_ms(operation) / 1000);
+        assert_eq!((rig.refusals, rig.succeeded, ends), (0, 60, [last_put_s, last_get_s]), "{fields}");
     }
 }
 

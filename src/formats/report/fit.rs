@@ -7,9 +7,15 @@ use crate::model::words::{count, number, seconds};
 
 /// The section on the fit. With `in_headline`, the report has already said what was found.
 pub fn section(fit: &FitSummary, in_headline: bool) -> Section {
-    let section = Section::new("Fitted limits").paragraph(if in_headline { String::new() } else { fit.headline() });
-    let Some(best) = &fit.best else { return section };
-    let mut table = Table::new(["Limit", "Algorithm", "At once", "A second", "Window or refill"]);
+    let lead = [fit.headline()].into_iter().chain(fit.next_step()).filter(|_| !in_headline);
+    let section = Section::new("Fitted limits").paragraph(lead.collect::<Vec<_>>().join(" "));
+    let Some(best) = &fit.best else {
+        let causes = "Several servers may count apart, other traffic may spend the same budget, or the server may be \
+                      overloaded.";
+        let is_puzzling = (2..fit.attempts).contains(&fit.refusals);
+        return section.list(is_puzzling.then(|| causes.to_owned()).into_iter().chain(fit.notes.iter().cloned()));
+    };
+    let mut table = Table::new(["Limit", "Algorithm", "Burst", "Per second", "Window or refill"]);
     for limit in &best.limits {
         table.row(row(limit));
     }
@@ -17,7 +23,7 @@ pub fn section(fit: &FitSummary, in_headline: bool) -> Section {
     let remarks = (stacking(best).map(str::to_owned).into_iter()).chain(rivals).chain(fit.notes.iter().cloned());
     section
         .table(table)
-        .paragraph(format!("{} `api.toml` holds it as a scenario.", fit.agreement()))
+        .paragraph(fit.agreement())
         .list(remarks.chain([fit.reach()]))
         .page_only()
         .paragraph("A range in brackets spans the other values that were tried and fit about as well.")

@@ -12,29 +12,22 @@ use crate::model::time::Rate;
 use crate::model::words::{count, counted, number, seconds};
 
 pub fn lead(document: &mut Document, summary: &Summary, probe: &ProbeSummary, fit: &FitSummary) {
-    let sections = [super::fit::section(fit, true), claims(probe, fit), experiments(probe)];
-    document.lead(headline(summary, probe, fit), sections);
+    let sections = [super::fit::section(fit, true), claims(probe, fit), experiments(summary, probe)];
+    document.lead(headline(probe, fit), sections);
 }
 
-fn headline(summary: &Summary, probe: &ProbeSummary, fit: &FitSummary) -> Headline {
+fn headline(probe: &ProbeSummary, fit: &FitSummary) -> Headline {
     let (tone, verdict) = match (probe.ended, fit.quality) {
         (ProbeEnd::Stopped, _) => (Tone::Bad, "STOPPED"),
         (ProbeEnd::Interrupted, _) => (Tone::Warn, "INCOMPLETE"),
-        (_, FitQuality::Close) if fit.rivals.is_empty() => (Tone::Good, "FOUND"),
+        _ if fit.is_settled() => (Tone::Good, "FOUND"),
         (_, FitQuality::Close | FitQuality::Rough) => (Tone::Warn, "BEST FIT"),
         (_, FitQuality::NothingFits) => (Tone::Warn, "NO FIT"),
         (_, FitQuality::NoLimitSeen) if probe.slowdown.is_some() => (Tone::Warn, "ONLY DELAYS"),
         (_, FitQuality::NoLimitSeen) => (Tone::Warn, "NO LIMIT REACHED"),
     };
-    let slowdown = probe.slowdown.map(|slowdown| {
-        let (alone, held, rate) = (seconds(slowdown.alone_s), seconds(slowdown.held_s), number(slowdown.per_second));
-        format!(
-            "Under load, answers took {held} instead of {alone} and came at {rate} a second: the server queues \
-             requests, by a limit or for lack of capacity."
-        )
-    });
     let sentence = match probe.at_least {
-        Some(_) if slowdown.is_some() => "The API refused nothing, and only delayed its answers.".to_owned(),
+        Some(_) if probe.slowdown.is_some() => "The API refused nothing, and only delayed its answers.".to_owned(),
         Some(1) => "One request was admitted, and none was refused.".to_owned(),
         Some(admitted) => {
             format!("The API allows at least {} in {}.", counted(admitted, "request"), seconds(fit.span_s))
@@ -44,19 +37,43 @@ fn headline(summary: &Summary, probe: &ProbeSummary, fit: &FitSummary) -> Headli
         }
         None => fit.headline(),
     };
-    let sentence = [sentence].into_iter().chain(slowdown).collect::<Vec<_>>().join(" ");
+    let cap = match probe.ended {
+        ProbeEnd::RequestCap => Some("--max-requests"),
+        ProbeEnd::RefusalCap => Some("--max-refusals"),
+        ProbeEnd::TimeCap => Some("--max-time"),
+        ProbeEnd::Settled if fit.quality == FitQuality::Close && !fit.is_settled() => Some("--max-time"),
+        _ => None,
+    };
+    let queued = probe.slowdown.filter(|_| fit.refusals == 0);
+    let next = match (queued, cap.filter(|_| !fit.is_settled() && fit.safe_rate.is_none())) {
+        (Some(queued), _) => {
+            Some(format!("Stay under {} a second to keep out of its queue.", number(queued.per_second)))
+        }
+        (_, Some(cap)) => Some(format!("A higher `{cap}` may show more.")),
+        _ => fit.next_step(),
+    };
+    Headline { detail: next, ..Headline::new(tone, verdict, sentence) }
+}
+
+fn outcome(summary: &Summary, probe: &ProbeSummary) -> String {
     let end = match probe.ended {
-        ProbeEnd::Settled => "ended when no experiment within its caps would show more",
-        ProbeEnd::RequestCap => "reached its cap on requests; `--max-requests` raises it",
-        ProbeEnd::RefusalCap => "reached its cap on refusals; `--max-refusals` raises it",
-        ProbeEnd::TimeCap => "reached its cap on time; `--max-time` raises it",
+        ProbeEnd::Settled => "had no further experiment to try within its caps",
+        ProbeEnd::RequestCap => "reached `--max-requests`",
+        ProbeEnd::RefusalCap => "reached `--max-refusals`",
+        ProbeEnd::TimeCap => "reached `--max-time`",
         ProbeEnd::Stopped => "had to stop",
         ProbeEnd::Interrupted => "was interrupted",
     };
+    let queue = probe.slowdown.map(|slowdown| {
+        let (alone, held, rate) = (seconds(slowdown.alone_s), seconds(slowdown.held_s), number(slowdown.per_second));
+        format!(
+            " Under load, answers took {held} instead of {alone} and came at {rate} a second: the server queues \
+             requests, by a limit or for lack of capacity."
+        )
+    });
     let (sent, refused) = (summary.total.attempts.sent, summary.total.attempts.throttled);
-    let detail =
-        format!("The probe sent {}, drew {} and {end}.", counted(sent, "request"), counted(refused, "refusal"));
-    Headline { detail: Some(detail), ..Headline::new(tone, verdict, sentence) }
+    let (sent, refused) = (counted(sent, "request"), counted(refused, "refusal"));
+    format!("The probe sent {sent}, drew {refused} and {end}.{}", queue.unwrap_or_default())
 }
 
 fn claims(probe: &ProbeSummary, fit: &FitSummary) -> Section {
@@ -101,7 +118,7 @@ fn waits(check: &WaitCheck) -> Entry {
     Entry::new(tone, badge, "Retry-After", remark).details(&check.evidence)
 }
 
-fn experiments(probe: &ProbeSummary) -> Section {
+fn experiments(summary: &Summary, probe: &ProbeSummary) -> Section {
     let mut table = Table::new(["Experiment", "Start (s)", "Admitted", "Refused"]);
     for ExperimentSummary { purpose, admitted_s, refused_s } in &probe.experiments {
         let start = admitted_s.iter().chain(refused_s).copied().fold(f64::INFINITY, f64::min);
@@ -115,11 +132,12 @@ fn experiments(probe: &ProbeSummary) -> Section {
     };
     let (admitted, refused) = (sorted(|one| &one.admitted_s), sorted(|one| &one.refused_s));
     let so_far = |&at: &f64| (at, admitted.partition_point(|&time| time <= at) as f64);
-    let chart = Chart::new("probe", "Requests admitted so far", Axis::elapsed(), Axis::new("Requests", Unit::Number))
-        .caption("Each rise is a burst or a refill. A flat stretch with refusals on it is a budget that was empty.")
-        .with([
-            Series::new("admitted", Shape::Steps, admitted.iter().map(so_far)).colour(Colour::BLUE),
-            Series::new("refused", Shape::Points, refused.iter().map(so_far)).colour(Colour::VERMILION),
-        ]);
-    Section::new("Experiments").page_only().chart(chart).table(table)
+    let chart =
+        Chart::new("probe", "Requests admitted so far", Axis::elapsed(), Axis::new("Requests admitted", Unit::Number))
+            .caption("Each rise is a burst or a refill. A flat stretch with refusals on it is a budget that was empty.")
+            .with([
+                Series::new("Admitted", Shape::Steps, admitted.iter().map(so_far)).colour(Colour::BLUE),
+                Series::new("Refused", Shape::Points, refused.iter().map(so_far)).colour(Colour::VERMILION),
+            ]);
+    Section::new("Experiments").paragraph(outcome(summary, probe)).page_only().chart(chart).table(table)
 }

@@ -80,6 +80,12 @@ impl FittedLimit {
         self.burst.or(self.rate.map(Rate::count)).or(self.concurrent).unwrap_or(0)
     }
 
+    /// Whether the other values that fit as well are all within about a twentieth, or one request.
+    pub fn is_narrow(&self) -> bool {
+        let ([least, most], [slowest, fastest]) = (self.at_once, self.per_second);
+        most <= least + 1 + least / 20 && fastest <= slowest * 1.06
+    }
+
     /// Its rate, or the most in flight.
     pub fn allowance(&self) -> String {
         self.rate.map_or_else(|| format!("{} in flight", self.capacity()), |rate| rate.to_string())
@@ -152,30 +158,38 @@ pub struct FitSummary {
 }
 
 impl FitSummary {
+    /// Whether one policy fits closely, and no other does.
+    pub fn is_settled(&self) -> bool {
+        let is_narrow = self.best.iter().flat_map(|best| &best.limits).all(FittedLimit::is_narrow);
+        self.quality == FitQuality::Close && self.rivals.is_empty() && is_narrow
+    }
+
     /// The answer in a sentence.
     pub fn headline(&self) -> String {
         let (attempts, refusals) = (self.attempts, self.refusals);
-        let found = match (&self.best, self.likely_status) {
+        match (&self.best, self.likely_status) {
             (Some(best), _) if self.quality == FitQuality::Rough => format!("The limits are roughly {best}."),
-            (Some(best), _) if !self.rivals.is_empty() => format!("The best of several fits is {best}."),
+            (Some(best), _) if !self.is_settled() => format!("The best of several fits is {best}."),
             (Some(best), _) => format!("The traffic fits {best}."),
-            (None, Some(status)) => {
-                format!("The answers with status {status} behave as a limiter's refusals. Pass `--status {status}`.")
-            }
+            (None, Some(status)) => format!("The answers with status {status} behave as a limiter's refusals."),
             _ if refusals == 0 => format!("No limit seen: none of {attempts} attempts was refused."),
             _ if refusals == attempts => format!("Nothing fits: all {attempts} attempts were refused."),
             _ if refusals == 1 => {
                 format!("Nothing fits: one refusal in {attempts} attempts is too few to test a limit.")
             }
-            _ => format!(
-                "Nothing fits: no limit that was tried explains the {refusals} refusals among {attempts} attempts. \
-                 Several servers may count apart, other traffic may spend the same budget, or the server may be \
-                 overloaded."
-            ),
-        };
-        match self.safe_rate {
-            Some(rate) => format!("{found} No key was refused below {rate}: stay under that, evenly spaced."),
-            None => found,
+            _ => format!("Nothing fits: no limit that was tried explains the {refusals} refusals."),
+        }
+    }
+
+    /// What to do about it.
+    pub fn next_step(&self) -> Option<String> {
+        match (self.likely_status, self.safe_rate, &self.best) {
+            (Some(status), ..) => Some(format!("Pass `--status {status}`.")),
+            (_, Some(rate), _) => Some(format!("Stay under {rate}, evenly spaced: no key was refused below that.")),
+            (.., Some(_)) => {
+                Some("Give this report's `api.toml` to `quotabench pace`, or add jobs to it for `plan`.".to_owned())
+            }
+            _ => None,
         }
     }
 
