@@ -46,8 +46,9 @@ def measure(bench: Bench, upstream: str, rate: str, marks: list[int]) -> None:
                 while sent < mark:
                     send(connections, sent)
                     sent += CONNECTIONS * PIPELINED
-                kib = int(re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{proxy.pid}/status").read_text())[0])
-                print(f"| {rate} | {sent:,} | {time.monotonic() - began:.0f} | {kib / 1024:.1f} |", flush=True)
+                status = Path(f"/proc/{proxy.pid}/status").read_text()
+                whole, data = (int(kib) / 1024 for kib in re.findall(r"(?:VmRSS|RssAnon):\s+(\d+)", status))
+                print(f"| {rate} | {sent:,} | {time.monotonic() - began:.0f} | {whole:.1f} | {data:.1f} |", flush=True)
         finally:
             proxy.terminate()
 
@@ -55,10 +56,10 @@ def measure(bench: Bench, upstream: str, rate: str, marks: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, default=PROJECT / "target/release/quotabench")
-    parser.add_argument("--rates", nargs="+", default=["10/s", "300/min"])
+    parser.add_argument("--rates", nargs="+", default=["10/s", "300/min", "1000/h"])
     parser.add_argument("--keys", nargs="+", type=int, default=[10_000, 100_000, 300_000])
     options = parser.parse_args()
-    print("| Limit | Keys | Seconds | Resident MiB |\n|---|---|---|---|")
+    print("| Limit | Keys | Seconds | Resident MiB | Without the code |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(str(options.binary.resolve()), Path(folder), 1)
         with bench.server("open") as (_, upstream):

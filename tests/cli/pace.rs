@@ -247,6 +247,6 @@ fn the_mock_run_plan_and_pace_agree_on_offsets_steps_methods_and_operations() {
         let mut mock = home.start("mock scenario.toml --out quick");
         let (proxy, url, _) = pace(&home, &mock.url_after("Serving"), "");
         assert_eq!(marks(&url), "oooooooo", "{fields}");
-        proxy.stop(Signal::TERM).exits(0).says("PACED  Sent 8 of 8 requests, and the API refused none.");
+        proxy.stop(Signal::TERM).exits(0).says("PACED Sent 8 of 8 requests, and the API refused none.");
     }
 }

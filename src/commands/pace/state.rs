@@ -300,8 +300,12 @@ impl PaceState {
         summary.assumptions.extend(self.unmatched.assumption());
         let turned_away: u64 = self.queues.iter().map(|queue| queue.turned_away).sum();
         let left = summary.total.calls.unsent.saturating_sub(turned_away);
-        let turned_away =
-            (turned_away > 0).then(|| format!("the proxy turned {} away", counted(turned_away, "request")));
+        let turned_away = (turned_away > 0).then(|| {
+            format!(
+                "the proxy turned {} away, as past --max-wait, its bounds or its stop",
+                counted(turned_away, "request")
+            )
+        });
         let left = (left > 0).then(|| format!("{} hung up while waiting", counted(left, "caller")));
         summary.withheld.extend(turned_away.into_iter().chain(left));
         if self.scheduler.keys.has_passed_lasting() {

@@ -33,8 +33,8 @@ use crate::model::summary::{Command, Summary};
 fn document(summary: &Summary) -> Document {
     let mut document = overview::top(summary);
     document.sections.extend([checks::section(summary), overview::trouble(summary)]);
-    // Most of a check's traffic is the drills' doing.
-    document.sections.extend(summary.check.is_none().then(|| tables::in_brief(summary)));
+    // Most of a check's traffic is the drills' doing, and a probe is refused on purpose.
+    document.sections.extend((summary.check.is_none() && summary.probe.is_none()).then(|| tables::in_brief(summary)));
     document.sections.push(Section::new("Warnings").list(&summary.warnings));
     document.sections.extend(plots::sections(summary));
     document.sections.extend(tables::sections(summary));

@@ -16,7 +16,8 @@ pub fn lead(document: &mut Document, summary: &Summary) {
     let sentence =
         format!("Sent {sent} of {}, and the API refused {refused}.{failed}", counted(calls.offered, "request"));
     let (tone, verdict, next) = if attempts.errors > 0 && attempts.errors * 2 >= attempts.sent {
-        (Tone::Bad, "NO ANSWER", format!("{} got no answer. Check `--upstream`.", counted(attempts.errors, "attempt")))
+        sentence = format!("{} of {} got no answer.", count(attempts.errors), counted(attempts.sent, "attempt"));
+        (Tone::Bad, "NO ANSWER", "Check `--upstream`.".to_owned())
     } else if attempts.throttled > 0 {
         let next = "The API's limits are tighter than the scenario's, or others use the key. \
                     `quotabench probe` measures them.";

@@ -50,7 +50,7 @@ fn totals(summary: &Summary) -> Vec<String> {
             "Attempts",
             &[(attempts.sent, "sent"), (attempts.throttled, "refused"), (attempts.errors, "unanswered")],
         ),
-        (calls.failed > 0).then(|| format!("Statuses: {}", listed(statuses, 8))),
+        (calls.failed > 0 && !summary.statuses.is_empty()).then(|| format!("Statuses: {}", listed(statuses, 8))),
         // Unless some successes were free, this would only repeat their count.
         counts("Credits", &[(summary.credits_spent, "spent")]).filter(|_| summary.credits_spent != calls.succeeded),
         times("First event", &latency_ms.first_event),
