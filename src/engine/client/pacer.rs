@@ -8,7 +8,6 @@ mod hearing;
 
 use doors::{BatchPart, StreamDemand};
 use foldhash::HashMap;
-use indexmap::IndexMap;
 
 use super::any_phase::AnyPhase;
 use super::learning::{AnnouncedRoom, Slowdown};
@@ -107,15 +106,15 @@ impl BudgetExtras {
 struct PacedLimit {
     quota: Quota,
     claims: Claims,
-    /// Its entries lie packed, which halves the memory of many keys.
-    budgets: IndexMap<BudgetKey, PacedBudget, foldhash::fast::RandomState>,
+    /// Boxed, so that a table of many keys keeps little room spare as it grows.
+    budgets: HashMap<BudgetKey, Box<PacedBudget>>,
     streams: StreamDemand,
 }
 
 impl PacedLimit {
     fn new(limit: &Limit, operations: &[Operation]) -> Self {
         let (quota, claims) = (limit.quota.clone(), Claims::new(limit, operations));
-        Self { quota, claims, budgets: IndexMap::default(), streams: StreamDemand::default() }
+        Self { quota, claims, budgets: HashMap::default(), streams: StreamDemand::default() }
     }
 
     const fn limits_concurrency(&self) -> bool {
@@ -130,7 +129,7 @@ impl PacedLimit {
             reserve: 0,
             extras: None,
         };
-        self.budgets.entry(key).or_insert_with(unspent)
+        self.budgets.entry(key).or_insert_with(|| Box::new(unspent()))
     }
 
     /// A batch that took a whole window at once would keep a stream waiting for all of the next.

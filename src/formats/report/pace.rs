@@ -13,7 +13,7 @@ pub fn lead(document: &mut Document, summary: &Summary) {
     let sent = count(calls.offered - calls.unsent);
     let failed =
         if calls.failed == 0 { String::new() } else { format!(" {} failed for other reasons.", count(calls.failed)) };
-    let sentence =
+    let mut sentence =
         format!("Sent {sent} of {}, and the API refused {refused}.{failed}", counted(calls.offered, "request"));
     let (tone, verdict, next) = if attempts.errors > 0 && attempts.errors * 2 >= attempts.sent {
         sentence = format!("{} of {} got no answer.", count(attempts.errors), counted(attempts.sent, "attempt"));
