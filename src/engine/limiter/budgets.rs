@@ -27,7 +27,7 @@ pub struct Budgets {
     pub claims: Claims,
     spent: HashMap<BudgetKey, Budget>,
     sweep_at: usize,
-    /// The budgets of later keys are not counted.
+    /// [`Budgets::spend`] keeps nothing for later keys.
     pub last_key: u32,
 }
 
@@ -66,7 +66,7 @@ impl Budgets {
     }
 
     pub fn charge(&mut self, now: Time, request: Request) {
-        if let Some((key, units)) = self.claims.of(request).filter(|(key, _)| key.holder().0 <= self.last_key) {
+        if let Some((key, units)) = self.claims.of(request) {
             self.budget(now, key).meter.charge(now, units);
         }
     }
@@ -74,6 +74,9 @@ impl Budgets {
     /// Charges an admitted request, and says what it spent and left in use.
     pub fn spend(&mut self, now: Time, request: Request) -> Option<Spent> {
         let (budget, units) = self.claims.of(request)?;
+        if budget.holder().0 > self.last_key {
+            return Some(Spent { budget, units, used: units });
+        }
         let meter = &mut self.budget(now, budget).meter;
         meter.charge(now, units);
         Some(Spent { budget, units, used: meter.used(now) })

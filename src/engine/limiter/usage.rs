@@ -56,3 +56,22 @@ impl Usage {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::attempt::{Caller, KeyId};
+
+    #[test]
+    fn later_keys_spend_shared_budgets_and_have_none_of_their_own() {
+        let text = "[api.limits]\nown = { rate = '9/h' }\nall = { rate = '9/h', scope = 'everyone' }";
+        let mut usage = Usage::new(&crate::formats::scenario::parse(text, &[]).unwrap().policy);
+        usage.follow_keys_up_to(1);
+        let mut used = Vec::new();
+        for key in [1, 1, 2, 2] {
+            let attempt = Attempt::new(Time::from_nanos(1 << 60), Caller::alone(KeyId(key)), Outcome::Success);
+            usage.count(&attempt, |_, spent| used.push(spent.used));
+        }
+        assert_eq!(used, [1, 1, 2, 2, 1, 3, 1, 4]);
+    }
+}
