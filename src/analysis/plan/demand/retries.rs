@@ -117,6 +117,7 @@ impl RetryReader {
 
     /// By what share of its calls the count may be too high, and too low.
     pub fn doubt(&self) -> [f64; 2] {
-        self.doubt.map(|each| each * self.failures as f64 / self.trace.calls.max(1) as f64)
+        let [fewer, more] = self.doubt.map(|each| (each * self.failures as f64).max(2.0 * self.timing.variance.sqrt()));
+        [fewer.min(self.timing.given_up), more].map(|calls| calls / self.trace.calls.max(1) as f64)
     }
 }

@@ -121,8 +121,9 @@ pub struct TimedRetries {
     swept: Time,
     /// The retries whose time is not over.
     waiting: f64,
-    /// The calls that had their last attempt.
+    /// The calls that had their last attempt, and the variance of that count.
     pub given_up: f64,
+    pub variance: f64,
     /// The logarithm of how likely the attempts are under the habit, if that is wanted.
     pub score: Option<f64>,
 }
@@ -130,7 +131,7 @@ pub struct TimedRetries {
 impl TimedRetries {
     pub fn new(habit: Habit, score: Option<f64>) -> Self {
         let (crowds, rhythm) = (HashMap::default(), Rhythm::default());
-        Self { habit, crowds, rhythm, swept: Time::EPOCH, waiting: 0.0, given_up: 0.0, score }
+        Self { habit, crowds, rhythm, swept: Time::EPOCH, waiting: 0.0, given_up: 0.0, variance: 0.0, score }
     }
 
     /// For a retry, gives about when the attempt before it failed.
@@ -173,6 +174,7 @@ impl TimedRetries {
             let expected = crowd.expect(attempt, shares, self.habit, terms);
             given_up -= expected;
             (self.waiting, self.given_up) = (self.waiting + expected, self.given_up + given_up);
+            self.variance += (given_up * expected).max(0.0);
             self.score = self.score.map(|score| score - expected);
         }
         self.rhythm.ends.extend((given_up > 0.5).then_some(Reverse(attempt.answered)));
