@@ -90,12 +90,11 @@ pub fn read(
     let mut audit = Audit::new(&basis.policy, &log.names, log.vantage, log.files.clone());
     log.rows.scan(|row| {
         if program.is_none_or(|place| row.attempt.job.index() == place) {
-            audit.push(basis.label(row));
-            std::iter::from_fn(|| audit.pop(false)).for_each(|audited| traffic.observe(&audited));
+            audit.push(basis.label(row)).iter().for_each(|audited| traffic.observe(audited));
         }
         ControlFlow::Continue(())
     })?;
-    std::iter::from_fn(|| audit.pop(true)).for_each(|audited| traffic.observe(&audited));
+    audit.rest().iter().for_each(|audited| traffic.observe(audited));
     let mut base = traffic_base(scenario.as_ref().map(|scenario| (api, scenario)), false);
     let deadline = stated.merged.get("check").and_then(|check| check.get("deadline")).filter(|_| check.is_some());
     if let Some(deadline) = deadline.cloned() {

@@ -211,6 +211,8 @@ pub struct Names {
 }
 
 impl Names {
+    /// How the label of requests with no key begins.
+    pub const NO_KEY: &str = "(no key";
     /// What stands before the number of a key that the scenario does not declare.
     pub const UNDECLARED: &str = "key#";
 

@@ -5,7 +5,7 @@ mod blame;
 mod caveats;
 mod demand;
 mod diagnosis;
-mod inquiry;
+
 mod losses;
 mod row;
 mod stretch;
@@ -19,7 +19,7 @@ pub use blame::TopUser;
 pub use caveats::{Caveats, qualify, unlisted};
 pub use demand::Demand;
 use diagnosis::Symptoms;
-use inquiry::Inquiry;
+
 use losses::Losses;
 pub use row::{Link, Route, Row};
 pub use stretch::{Stretch, stamped_at_end};
@@ -27,12 +27,15 @@ pub use waits::WaitFault;
 use waits::Waits;
 
 use crate::analysis::judge::{Linker, RequestPrint};
-use crate::engine::limiter::Reading;
+use crate::engine::limiter::{Reading, Replay};
 use crate::model::attempt::{Attempt, Names, Vantage};
 use crate::model::hash::hash;
 use crate::model::outcome::{Outcome, Wait};
 use crate::model::policy::Policy;
 use crate::model::summary::{AuditSummary, Diagnosis, LogFile};
+
+/// Each stage takes this many rows at a time, so that its budgets and series stay in the processor's cache.
+const BATCH_ROWS: usize = 1024;
 
 /// A row, and what the audit makes of it.
 #[derive(Clone, Copy, Debug)]
@@ -55,11 +58,15 @@ impl Audited {
     }
 }
 
-/// Takes a log's rows in the order that they were sent, and gives them back audited, a little later.
+/// Takes a log's rows in the order that they were sent, and gives them back audited, a batch at a time.
 pub struct Audit<'a> {
     policy: &'a Policy,
     names: &'a Names,
-    inquiry: Inquiry,
+    replay: Replay,
+    /// The first `given` have been given back. A refusal waits here for the rows that may have overtaken it.
+    rows: Vec<Audited>,
+    given: usize,
+    due_at: usize,
     linker: Linker,
     losses: Losses,
     blame: Vec<BudgetBlame>,
@@ -73,7 +80,10 @@ impl<'a> Audit<'a> {
         Self {
             policy,
             names,
-            inquiry: Inquiry::new(policy, vantage),
+            replay: Replay::new(policy, vantage),
+            rows: Vec::new(),
+            given: 0,
+            due_at: BATCH_ROWS,
             linker: Linker::new(vantage),
             losses: Losses::new(names, vantage),
             blame: vec![BudgetBlame::new(names); policy.limits.len()],
@@ -83,13 +93,48 @@ impl<'a> Audit<'a> {
         }
     }
 
-    pub fn push(&mut self, row: Row) {
-        self.inquiry.push(row);
+    /// Gives the rows whose audit is settled, which for most calls is none.
+    #[inline]
+    pub fn push(&mut self, row: Row) -> &[Audited] {
+        self.drop_given();
+        self.rows.push(Audited { row, reading: Reading::Agreed, top_user: None, wait_fault: None });
+        if self.rows.len() < self.due_at { &[] } else { self.settle(false) }
     }
 
-    /// The next row that can be audited. Once `is_over`, all can.
-    pub fn pop(&mut self, is_over: bool) -> Option<Audited> {
-        let (mut row, reading) = self.inquiry.pop(is_over)?;
+    /// The rows that are left, once all have been pushed.
+    pub fn rest(&mut self) -> &[Audited] {
+        self.drop_given();
+        self.settle(true)
+    }
+
+    #[inline]
+    fn drop_given(&mut self) {
+        if self.given > 0 {
+            self.rows.drain(..std::mem::take(&mut self.given));
+        }
+    }
+
+    fn settle(&mut self, is_over: bool) -> &[Audited] {
+        let mut rows = std::mem::take(&mut self.rows);
+        while let [next, later @ ..] = &mut rows[self.given..] {
+            let attempt = &next.row.attempt;
+            let is_open = |until| later.last().is_none_or(|last| last.row.attempt.sent <= until);
+            let may_be_overtaken = attempt.outcome == Outcome::Refused && is_open(self.replay.overtaken_until(attempt));
+            if may_be_overtaken && !is_over && later.len() < Replay::MOST_OVERTAKING {
+                break;
+            }
+            let later = later[..later.len().min(Replay::MOST_OVERTAKING)].iter().map(|later| &later.row.attempt);
+            next.reading = self.replay.observe(attempt, later);
+            self.explain(next);
+            self.given += 1;
+        }
+        (self.due_at, self.rows) = (rows.len() - self.given + BATCH_ROWS, rows);
+        &self.rows[..self.given]
+    }
+
+    /// For the row that was replayed last.
+    fn explain(&mut self, audited: &mut Audited) {
+        let (row, reading) = (&mut audited.row, audited.reading);
         match row.link {
             Link::Stated(call) => row.attempt.call = Some(call),
             Link::Looks(look) => {
@@ -99,11 +144,11 @@ impl<'a> Audit<'a> {
                     .link(&mut row.attempt, RequestPrint::from_parts(parts.map(|part| part ^ job), is_distinctive));
             }
         }
-        self.losses.observe(&row);
-        let (attempt, replay) = (&mut row.attempt, self.inquiry.replay());
+        self.losses.observe(row);
+        let (attempt, replay) = (&mut row.attempt, &self.replay);
         self.summary.successes += u64::from(attempt.outcome == Outcome::Success);
         self.symptoms.observe(attempt, reading, replay);
-        let (mut top_user, mut explanation) = (None, None);
+        let mut explanation = None;
         match reading {
             Reading::Agreed => {}
             Reading::Unexplained => self.summary.unexplained += 1,
@@ -114,12 +159,12 @@ impl<'a> Audit<'a> {
             Reading::Explained(cause) => {
                 self.summary.explained += 1;
                 (attempt.limit, explanation) = (Some(cause.limit), Some(cause));
-                top_user = self.blame[cause.limit.index()].refused(attempt.job, cause, replay.spenders(cause.limit));
+                audited.top_user =
+                    self.blame[cause.limit.index()].refused(attempt.job, cause, replay.spenders(cause.limit));
             }
         }
         let place = || format!("{} line {}", self.summary.files[usize::from(row.file)].name, row.line);
-        let wait_fault = self.waits.observe(attempt, row.route, explanation, place);
-        Some(Audited { row, reading, top_user, wait_fault })
+        audited.wait_fault = self.waits.observe(attempt, row.route, explanation, place);
     }
 
     /// `is_policy_sure` if no algorithm in it is a guess. `other_fit` describes other limits that account for the log.

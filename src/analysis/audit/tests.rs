@@ -49,8 +49,8 @@ fn row(line: u64, attempt: Attempt) -> Row {
 fn audited(policy: &Policy, attempts: &[Attempt], is_policy_sure: bool) -> AuditSummary {
     let (names, files) = (names(), vec![LogFile { name: "log".to_owned(), ..LogFile::default() }]);
     let mut audit = Audit::new(policy, &names, Vantage::CLIENT, files);
-    (1..).zip(attempts).for_each(|(line, &attempt)| audit.push(row(line, attempt)));
-    assert_eq!(std::iter::from_fn(|| audit.pop(true)).count(), attempts.len());
+    let given: usize = (1..).zip(attempts).map(|(line, &attempt)| audit.push(row(line, attempt)).len()).sum();
+    assert_eq!(given + audit.rest().len(), attempts.len());
     audit.finish(is_policy_sure, || None)
 }
 

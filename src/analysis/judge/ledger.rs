@@ -38,7 +38,8 @@ impl EvidenceNames<'_> {
         let call = subject.call.map_or_else(|| "request".to_owned(), |id| format!("call {id}"));
         let job = if self.names.jobs.len() > 1 { format!(" ({})", self.names.job(subject.job)) } else { String::new() };
         let (key, at) = (self.names.key(subject.key), (subject.sent - self.start).secs_f64());
-        format!("{operation} {call}{job} on key {key} at {at:.1} s: {what}")
+        let key = if key.starts_with(Names::NO_KEY) { String::new() } else { format!(" on key {key}") };
+        format!("{operation} {call}{job}{key} at {at:.1} s: {what}")
     }
 }
 

@@ -22,8 +22,6 @@ use crate::net::signals::off_thread;
 /// The most intervals in the latency log, each of which costs as much as thousands of rows.
 const LATENCY_INTERVALS: u64 = 12;
 
-const BATCH_ROWS: usize = 2048;
-
 /// What to audit.
 #[derive(Clone)]
 pub struct AuditRequest {
@@ -162,32 +160,27 @@ fn replay<'a>(
     let mut causes = Causes::create(folder, Legend { policy, names, routes: &log.routes, files: &log.files })?;
     let mut audit = Audit::new(policy, names, log.vantage, log.files.clone());
     let (mut traffic, mut written) = (LoggedTraffic::new(policy, log.vantage.precision), Ok(()));
-    // Each stage takes a batch of rows at a time, so that its budgets and series stay in the processor's cache.
-    let mut record = |batch: &mut Vec<Audited>| {
+    let mut record = |batch: &[Audited]| {
         batch.iter().for_each(|audited| recording.observed(&mut audited.as_judged()));
-        for audited in batch.iter() {
+        for audited in batch {
             traffic.observe(audited);
             end = end.max(audited.row.attempt.answered);
             if written.is_ok() {
                 written = causes.write(audited);
             }
         }
-        batch.clear();
     };
-    let mut batch = Vec::new();
     log.rows.scan(|row| {
-        audit.push(basis.label(row));
-        batch.extend(std::iter::from_fn(|| audit.pop(false)));
-        if batch.len() >= BATCH_ROWS {
-            record(&mut batch);
+        let batch = audit.push(basis.label(row));
+        if !batch.is_empty() {
+            record(batch);
             if invocation.interrupt.is_set() {
                 return ControlFlow::Break(());
             }
         }
         ControlFlow::Continue(())
     })?;
-    batch.extend(std::iter::from_fn(|| audit.pop(true)));
-    record(&mut batch);
+    record(audit.rest());
     let mut finished = recording.finish(Command::Audit, end);
     finished.summary.audit = Some(audit.finish(basis.is_sure, || basis.other_fit()));
     finished.lost = finished.lost.or(written.and_then(|()| causes.finish()).err());

@@ -106,8 +106,8 @@ impl Labels {
             let label = match credential {
                 LoggedCredential::Secret(_) => None,
                 LoggedCredential::Name(name) => Some(tidy(name)),
-                LoggedCredential::Absent { host: "" } => Some("(no key)".to_owned()),
-                LoggedCredential::Absent { host } => Some(format!("(no key, {})", tidy(host))),
+                LoggedCredential::Absent { host: "" } => Some(format!("{})", Names::NO_KEY)),
+                LoggedCredential::Absent { host } => Some(format!("{}, {})", Names::NO_KEY, tidy(host))),
             };
             self.keys.push(LoggedKey { label, caller: Caller::alone(id), first_seen: seen });
         }

@@ -70,13 +70,16 @@ pub fn pack(row: &Row) -> Packed {
 }
 
 pub fn unpack(packed: &Packed) -> Row {
-    let [sent, answered, wait, idempotency, first, second, line, holder, place, numbers, _] =
-        packed.map(u64::from_le_bytes);
-    let [key, group, store, address] = [holder, holder >> 32, place, place >> 32].map(|half| half as u32);
-    let [job, operation, status, route] = [0, 16, 32, 48].map(|shift| (numbers >> shift) as u16);
-    let [wait_kind, idempotency_kind, link_kind, outcome, payload, file_low, file_high, _] =
-        packed[WORDS - 1].map(usize::from);
-    let file = (file_high << 8 | file_low) as u16;
+    let word = |place: usize| u64::from_le_bytes(packed[place]);
+    let (sent, answered, wait, idempotency) = (word(0), word(1), word(2), word(3));
+    let (first, second, line) = (word(4), word(5), word(6));
+    let halves = |place| (word(place) as u32, (word(place) >> 32) as u32);
+    let ((key, group), (store, address)) = (halves(7), halves(8));
+    let quarter = |part: u32| (word(9) >> (16 * part)) as u16;
+    let (job, operation, status, route) = (quarter(0), quarter(1), quarter(2), quarter(3));
+    let byte = |place: usize| usize::from(packed[10][place]);
+    let (wait_kind, idempotency_kind, link_kind, outcome, payload) = (byte(0), byte(1), byte(2), byte(3), byte(4));
+    let file = (byte(6) << 8 | byte(5)) as u16;
 
     let wait = Span::from_nanos(wait);
     let outcome = ANSWERS.get(outcome).copied().unwrap_or_else(|| Outcome::Error(Fault::ALL[outcome - ANSWERS.len()]));

@@ -61,7 +61,8 @@ fn headline(usual: &Headline, summary: &Summary, audit: &AuditSummary) -> Headli
         });
         format!("{} held {} of that budget{}.", clipped(job, NAME), percent(held), hurt.unwrap_or_default())
     });
-    Headline { detail: held, ..Headline::new(Tone::Bad, "THROTTLED", sentence) }
+    let next = Some("`quotabench plan traffic.toml`, in the report's folder, finds what would stop them.".to_owned());
+    Headline { detail: held, next, ..Headline::new(Tone::Bad, "THROTTLED", sentence) }
 }
 
 fn budgets(summary: &Summary, audit: &AuditSummary) -> Section {

@@ -45,13 +45,20 @@ pub struct Headline {
     /// A word or two in capitals, such as `PASS` or `DOES NOT FIT`.
     pub verdict: String,
     pub sentence: String,
-    /// What to know next, such as the limit that refused most.
+    /// What else to know, such as the limit that refused most.
     pub detail: Option<String>,
+    /// What to do about it.
+    pub next: Option<String>,
 }
 
 impl Headline {
     pub fn new(tone: Tone, verdict: impl Into<String>, sentence: impl Into<String>) -> Self {
-        Self { tone, verdict: verdict.into(), sentence: sentence.into(), detail: None }
+        Self { tone, verdict: verdict.into(), sentence: sentence.into(), detail: None, next: None }
+    }
+
+    /// The lines under the sentence.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        self.detail.clone().into_iter().chain(self.next.as_ref().map(|next| format!("Next: {next}")))
     }
 }
 

@@ -23,7 +23,11 @@ pub fn top(summary: &Summary) -> Document {
     Document {
         title: summary.name.clone(),
         facts: facts(summary),
-        headline: Headline { detail: refusals(summary), ..Headline::new(tone, verdict, answer(summary)) },
+        headline: Headline {
+            detail: refusals(summary),
+            next: next_step(summary),
+            ..Headline::new(tone, verdict, answer(summary))
+        },
         notices: notices(summary),
         figures: figures(summary),
         sections: Vec::new(),
@@ -72,6 +76,14 @@ fn answer(summary: &Summary) -> String {
         Conclusion::Held if summary.expectations.is_empty() => format!("{work}, and no required rule was broken."),
         Conclusion::Held => format!("{work}. Every expectation held, and no required rule was broken."),
     }
+}
+
+/// The first sentence of the first broken rule's fix.
+fn next_step(summary: &Summary) -> Option<String> {
+    let fix = summary.broken_rules().find_map(|rule| summary.verdicts.get(&rule)?.fix.as_deref())?;
+    let mut step = fix.split_inclusive(". ").next()?.trim_end().to_owned();
+    step.get_mut(..1)?.make_ascii_lowercase();
+    Some(step)
 }
 
 /// Each reason that the run failed, as a clause.

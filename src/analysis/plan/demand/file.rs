@@ -61,7 +61,7 @@ fn doubt(job: &str, logged: JobFigures) -> Option<String> {
 
 /// The label of requests that show no key names the host at most.
 fn plain_name(label: &str, otherwise: &str) -> String {
-    let host = label.strip_prefix("(no key").map(|rest| rest.trim_matches([',', ' ', ')']));
+    let host = label.strip_prefix(Names::NO_KEY).map(|rest| rest.trim_matches([',', ' ', ')']));
     host.map_or(label, |host| if host.is_empty() { otherwise } else { host }).to_owned()
 }
 

@@ -53,9 +53,12 @@ fn recover(scenario: &Scenario, names: &Names, attempts: &[Attempt], has_ids: bo
         let path = format!("/{}", attempt.operation.map_or(0, OperationId::index));
         let call = attempt.call.filter(|_| has_ids);
         let link = call.map_or(Link::Looks(RequestPrint::of("POST", &path, None)), Link::Stated);
-        audit.push(Row { attempt: Attempt { call, ..attempt }, link, route: 0, file: 0, line: 1 });
+        audit
+            .push(Row { attempt: Attempt { call, ..attempt }, link, route: 0, file: 0, line: 1 })
+            .iter()
+            .for_each(|audited| demand.observe(audited));
     }
-    std::iter::from_fn(|| audit.pop(true)).for_each(|audited| demand.observe(&audited));
+    audit.rest().iter().for_each(|audited| demand.observe(audited));
     let routes = [Route { method: "GET".to_owned(), path: "/orders/{id}".to_owned() }];
     demand.scenario(&scenario.merged, names, &routes, false)
 }

@@ -67,12 +67,13 @@ fn headline(summary: &Summary, plan: &PlanSummary, worse: &Outlook) -> Headline 
         }
     };
     let next = match plan.remedies.first() {
-        Some(remedy) => Some(format!("Next: {}.", next_step(&remedy.changes))),
-        None if tone == Tone::Good => growth(plan),
-        None if plan.ruled_out.is_empty() => Some("Next: look for remedies with `--search full`.".to_owned()),
-        None => Some("Next: cut the work or loosen its bounds, as no remedy that was tried is enough.".to_owned()),
+        Some(remedy) => Some(format!("{}.", next_step(&remedy.changes))),
+        None if tone == Tone::Good => None,
+        None if plan.ruled_out.is_empty() => Some("look for remedies with `--search full`.".to_owned()),
+        None => Some("cut the work or loosen its bounds, as no remedy that was tried is enough.".to_owned()),
     };
-    Headline { detail: next, ..Headline::new(tone, verdict, sentence) }
+    let detail = next.is_none().then(|| growth(plan)).flatten();
+    Headline { detail, next, ..Headline::new(tone, verdict, sentence) }
 }
 
 /// All of a remedy if that is short, or else the change that needs someone else's consent.

@@ -132,7 +132,7 @@ impl HtmlPage {
             "<div class=\"answer {tone}\"><span class=\"badge {tone}\">{}</span><p class=\"sentence\">{}</p>{}</div>",
             escape(&headline.verdict),
             sentence(&headline.sentence),
-            headline.detail.as_ref().map(|detail| format!("<p>{}</p>", sentence(detail))).unwrap_or_default(),
+            headline.remarks().map(|remark| format!("<p>{}</p>", sentence(&remark))).collect::<String>(),
             tone = class(headline.tone),
         )?;
         out.push_str("<dl class=\"figures\">");

@@ -9,7 +9,7 @@ const MOST_ROWS: usize = 40;
 pub fn markdown(document: &Document) -> String {
     let headline = &document.headline;
     let mut parts = vec![format!("## {}: {}", escape(&headline.verdict), escape(&document.title))];
-    parts.extend([&headline.sentence].into_iter().chain(&headline.detail).map(|text| sentence(text)));
+    parts.extend([headline.sentence.clone()].into_iter().chain(headline.remarks()).map(|text| sentence(&text)));
     parts.extend(document.notices.iter().map(|notice| format!("> {}", sentence(notice))));
     for section in document.sections.iter().filter(|section| section.shows_in(Medium::Terminal)) {
         parts.push(format!("### {}", escape(&section.title)));

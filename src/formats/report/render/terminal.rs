@@ -17,7 +17,7 @@ pub fn terminal(document: &Document) -> String {
     let verdict = printable(&headline.verdict);
     let hang = " ".repeat(verdict.chars().count() + 2);
     let mut lines = vec![wrap(&headline.sentence, &format!("{}  ", paint(style(headline.tone), &verdict)), &hang)];
-    lines.extend(headline.detail.iter().map(|detail| wrap(detail, &hang, &hang)));
+    lines.extend(headline.remarks().map(|remark| wrap(&remark, &hang, &hang)));
     let alert = format!("{} ", paint(style(Tone::Warn), "!"));
     lines.extend(document.notices.iter().map(|notice| wrap(notice, &alert, INDENT)));
 
