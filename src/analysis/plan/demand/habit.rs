@@ -87,6 +87,14 @@ pub fn fit(before: &Trace, rows: &[Sent], terms: &LogTerms<'_>) -> (Habit, [f64;
 
 /// Whether most gaps between attempts are of one length, and hardly any is shorter.
 pub fn is_paced(rows: &[Sent]) -> bool {
+    // A lone worker's gaps are alike too, but its answers set them.
+    let is_prompt = |pair: &&[Sent]| {
+        let (answered, next) = (pair[0].answered, pair[1].sent);
+        (next - answered).max(answered - next) * 20 < answered - pair[0].sent
+    };
+    if rows.windows(2).filter(is_prompt).count() * 2 > rows.len() {
+        return false;
+    }
     let mut gaps: Vec<_> = rows.windows(2).map(|pair| pair[1].sent - pair[0].sent).collect();
     sort(&mut gaps);
     gaps.len() >= 3 && gaps[gaps.len() / 50] > gaps[gaps.len() * 2 / 3].scaled(0.9)

@@ -185,6 +185,13 @@ fn a_log_that_cannot_tell_retries_from_new_calls_gives_a_range() {
 }
 
 #[test]
+fn a_lone_worker_that_is_refused_is_not_taken_for_a_timer() {
+    let text = recovered("[jobs.sync]\nconcurrency = 1\nwork = [{ op = 'contacts.get', calls = 900 }]");
+    assert!(text.contains("concurrency = 1\n") && !text.contains("single-shot"), "{text}");
+    assert_eq!(misses(7286, true), [""; 0]);
+}
+
+#[test]
 fn a_batch_keeps_its_steps_and_a_stream_goes_on() {
     let jobs = "[jobs.hook]\nrate = '30/min'\narrivals = 'poisson'\nmix.'contacts.get' = 1\n\
                 [jobs.sync]\nstart = '1m'\nconcurrency = 4\norder = 'sequence'\nwork = [{ op = 'contacts.list', calls = 30 }, \
