@@ -139,9 +139,9 @@ impl<'a> Audit<'a> {
             Link::Stated(call) => row.attempt.call = Some(call),
             Link::Looks(look) => {
                 // One job does not retry another's call.
-                let ((parts, is_distinctive), job) = (look.to_parts(), hash(row.attempt.job));
+                let (([route, whole], is_distinctive), job) = (look.to_parts(), hash(row.attempt.job));
                 self.linker
-                    .link(&mut row.attempt, RequestPrint::from_parts(parts.map(|part| part ^ job), is_distinctive));
+                    .link(&mut row.attempt, RequestPrint::from_parts([route ^ job, whole ^ job], is_distinctive));
             }
         }
         self.losses.observe(row);

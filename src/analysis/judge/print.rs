@@ -29,7 +29,12 @@ pub struct RequestPrint {
 impl RequestPrint {
     /// `target` is the path with its query. `body` is `None` if the source does not record it.
     pub fn of(method: &str, target: &str, body: Option<&[u8]>) -> Self {
-        let (path, query) = split_query(target);
+        Self::of_split(method, split_query(target), body)
+    }
+
+    /// The same, from the path and the query.
+    #[inline]
+    pub fn of_split(method: &str, (path, query): (&str, &str), body: Option<&[u8]>) -> Self {
         let route = hash((method, path));
         let mut whole = FixedState::with_seed(route).build_hasher();
         for fields in [query.as_bytes(), body.unwrap_or_default()] {

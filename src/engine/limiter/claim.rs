@@ -1,5 +1,7 @@
 //! Which budget of a limit an attempt spends, and how much.
 
+use std::hash::{Hash, Hasher};
+
 use crate::model::attempt::{Attempt, Caller, KeyId};
 use crate::model::policy::{Limit, Operation, OperationId, RequestCost, Scope};
 
@@ -36,13 +38,21 @@ impl From<&Attempt> for Request {
 }
 
 /// One budget among those of a limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BudgetKey {
     /// The key, group or store: each of these lies within the next.
     holder: u32,
     address: u32,
     /// The operation or capability.
     part: u32,
+}
+
+impl Hash for BudgetKey {
+    /// One word is quicker to hash than three, and every attempt looks up several budgets.
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(u64::from(self.holder ^ self.part.rotate_left(20)) << 32 | u64::from(self.address));
+    }
 }
 
 impl BudgetKey {

@@ -15,7 +15,7 @@ pub struct Spending {
 impl Spending {
     /// Entries in one `grain` of time merge into the later one, which bounds their number.
     /// A time before the last entry's counts as that entry's.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, time: Time, units: u64, grain: Span) {
         self.total += units;
         let (total, is_new) = (self.total, self.entries.capacity() == 0);
@@ -51,6 +51,7 @@ impl Spending {
     }
 
     /// The time of the newest entry that must leave before at most `kept` units remain.
+    #[inline]
     pub(super) fn last_to_leave(&self, kept: u64) -> Option<Time> {
         let must_leave = self.total.checked_sub(kept).filter(|&running| running > self.forgotten)?;
         // A full log is the common case, and there only the oldest entry has to go.

@@ -293,6 +293,7 @@ impl<'a> Intake<'a> {
         is_request
     }
 
+    #[inline]
     fn row(&mut self, line: u64) -> Result<Row, Trouble> {
         let record = &self.record;
         let status = answer::status(record)?;
@@ -345,12 +346,12 @@ impl<'a> Intake<'a> {
             has_payload: payload.map(|payload| !payload.is_empty()),
             ..Attempt::new(sent, caller, outcome)
         };
-        let look = |target: &str| Link::Looks(RequestPrint::of(method, target, payload.map(str::as_bytes)));
-        let link = match (stated_call(record), own_query) {
-            (Some(call), _) => Link::Stated(call),
-            (None, Some(query)) => look(&format!("{path}?{query}")),
-            (None, None) => look(named(LogField::Operation).unwrap_or(target)),
+        let parts = match (own_query, named(LogField::Operation)) {
+            (None, Some(operation)) => (operation, ""),
+            _ => (path, own_query.unwrap_or(query)),
         };
+        let look = || Link::Looks(RequestPrint::of_split(method, parts, payload.map(str::as_bytes)));
+        let link = stated_call(record).map_or_else(look, Link::Stated);
         Ok(Row { attempt, link, route, file: self.number, line })
     }
 }

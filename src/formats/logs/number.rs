@@ -52,6 +52,7 @@ pub struct Decimal {
 
 impl Decimal {
     /// Reads `12`, `12.5`, `12,5` or `1.25e1`.
+    #[inline(always)]
     pub fn parse(text: &str) -> Option<Self> {
         let (mut number, mut rest) = (Self { digits: 0, exponent: 0 }, text.as_bytes());
         let mut count = number.take_digits(&mut rest);
@@ -69,6 +70,7 @@ impl Decimal {
     }
 
     /// Moves the digits that `text` begins with into the number, and counts them. Those that do not fit become zeros.
+    #[inline(always)]
     fn take_digits(&mut self, text: &mut &[u8]) -> i32 {
         let length = text.len();
         while let [digit @ b'0'..=b'9', rest @ ..] = *text {
@@ -82,6 +84,7 @@ impl Decimal {
         (length - text.len()) as i32
     }
 
+    #[inline]
     fn shifted(self, places: i32) -> u64 {
         let places = self.exponent + places;
         match POWERS.get(places.unsigned_abs() as usize) {
@@ -119,13 +122,18 @@ impl Lengths {
     }
 
     /// A unit in the text itself, as in `12 ms` or `0.02s`, wins over `unit`. Also says whether there was one.
+    #[inline]
     pub fn read(&mut self, text: &str, unit: TimeUnit) -> Option<(Span, bool)> {
-        if text.bytes().all(|byte| byte != b',')
-            && let Some(plain) = Decimal::parse(text)
+        if let Some(plain) = Decimal::parse(text)
+            && text.bytes().all(|byte| byte != b',')
         {
             self.comma_is_decimal.get_or_insert(false);
             return Some((plain.span(unit), false));
         }
+        self.read_worded(text, unit)
+    }
+
+    fn read_worded(&mut self, text: &str, unit: TimeUnit) -> Option<(Span, bool)> {
         let number = text.trim_end_matches(char::is_alphabetic);
         let own = if number.len() < text.len() { Some(text[number.len()..].parse().ok()?) } else { None };
         Some((Decimal::parse(&self.ungrouped(number))?.span(own.unwrap_or(unit)), own.is_some()))

@@ -16,6 +16,7 @@ pub fn sent(packed: &Packed) -> Time {
     Time::from_nanos(u64::from_le_bytes(packed[0]))
 }
 
+#[inline]
 pub fn pack(row: &Row) -> Packed {
     let Attempt { sent, answered, caller, .. } = row.attempt;
     let (wait_kind, wait) = match row.attempt.wait {
@@ -42,7 +43,8 @@ pub fn pack(row: &Row) -> Packed {
     let operation = row.attempt.operation.map_or(u16::MAX, |id| id.index() as u16);
 
     let halves = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-    let quarters = |parts: [u16; 4]| parts.into_iter().rfold(0, |word, part| word << 16 | u64::from(part));
+    let quarters =
+        |[a, b, c, d]: [u16; 4]| halves(u32::from(b) << 16 | u32::from(a), u32::from(d) << 16 | u32::from(c));
     let [file_low, file_high] = row.file.to_le_bytes();
     let words = [
         sent.nanos(),
@@ -66,9 +68,14 @@ pub fn pack(row: &Row) -> Packed {
             0,
         ]),
     ];
-    words.map(u64::to_le_bytes)
+    let mut packed = [[0; 8]; WORDS];
+    for place in 0..WORDS {
+        packed[place] = words[place].to_le_bytes();
+    }
+    packed
 }
 
+#[inline]
 pub fn unpack(packed: &Packed) -> Row {
     let word = |place: usize| u64::from_le_bytes(packed[place]);
     let (sent, answered, wait, idempotency) = (word(0), word(1), word(2), word(3));

@@ -25,6 +25,9 @@ pub struct Paths {
 
 /// The method, if `text` is a whole request line, the host, if it is a URL, and the path with its query.
 pub fn split_request(text: &str) -> (Option<&str>, &str, &str) {
+    if text.starts_with('/') {
+        return (None, "", text);
+    }
     let is_method = |word: &str| word.len() <= 8 && word.bytes().all(|byte| byte.is_ascii_uppercase());
     let (method, target) = match memchr::memchr(b' ', text.as_bytes()).map(|space| text.split_at(space)) {
         // API Gateway writes the method before a route that begins with one.

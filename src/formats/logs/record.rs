@@ -30,6 +30,7 @@ impl Record {
     }
 
     /// Keeps the value, unless the field has one from a better column.
+    #[inline]
     pub fn set(&mut self, mut column: Column, value: &str) {
         let is_bare = |edge: Option<&u8>| edge.is_some_and(u8::is_ascii_graphic);
         let is_trimmed = is_bare(value.as_bytes().first()) && is_bare(value.as_bytes().last());

@@ -57,7 +57,7 @@ impl ObjectShape {
         record.clear();
         let (mut rest, mut matched) = (object.as_bytes(), 0);
         for &(gap, column) in &self.gaps {
-            rest = rest.strip_prefix(&self.text[matched..gap])?;
+            rest = after(rest, &self.text[matched..gap])?;
             let mut input = Jiter::new(rest);
             let kind = input.peek().ok().filter(|&kind| kind != Peek::Object)?;
             if let (Peek::String, Some(column)) = (kind, column) {
@@ -75,6 +75,19 @@ impl ObjectShape {
             }
             (rest, matched) = (&rest[input.current_index()..], gap);
         }
-        (rest == &self.text[matched..]).then_some(())
+        after(rest, &self.text[matched..])?.is_empty().then_some(())
     }
+}
+
+/// `strip_prefix` without a call to `memcmp`, which takes longer than a name does.
+#[inline(always)]
+fn after<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
+    let (head, rest) = text.split_at_checked(prefix.len())?;
+    let is_same = match (head.last_chunk::<8>(), prefix.last_chunk::<8>()) {
+        (Some(end), Some(own)) => {
+            end == own && head.as_chunks::<8>().0.iter().zip(prefix.as_chunks().0).all(|(a, b)| a == b)
+        }
+        _ => head.iter().zip(prefix).all(|(a, b)| a == b),
+    };
+    is_same.then_some(rest)
 }

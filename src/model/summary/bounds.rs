@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Summary, Tally};
+use super::{Command, Summary, Tally};
 use crate::model::time::Span;
 use crate::model::words::listed;
 use crate::model::workload::{Bound, Comparison, Expectation, Measure, Traffic, Workload};
@@ -84,13 +84,16 @@ impl Summary {
         self.expect(workload, |_| true);
     }
 
-    /// For traffic that is not ours: takes the bounds that the scenario states. Those of an absent job stay unknown.
+    /// For traffic that is not ours: takes the bounds that the scenario states. Those of an absent job stay unknown,
+    /// except in a mock: it serves the scenario that `run` sends, and never knows a request's job.
     pub fn hold_to_stated(&mut self, workload: &Workload) {
-        self.expect(workload, |expected| expected.is_stated);
-        let absent = workload.bounded_jobs().filter(|job| !self.jobs.contains_key(*job));
+        let is_mock = self.command == Command::Mock;
+        self.expect(workload, |expected| expected.is_stated && !(is_mock && expected.job.is_some()));
+        let absent = workload.bounded_jobs().filter(|job| is_mock || !self.jobs.contains_key(*job));
         let absent = listed(absent.map(|job| format!("[jobs.{job}.expect]")), 3);
-        self.warnings.extend((!absent.is_empty()).then(|| {
-            format!("This traffic has no job for {absent}, so those bounds cannot hold. Move them to [expect], or remove them.")
+        self.warnings.extend((!absent.is_empty()).then(|| match is_mock {
+            true => format!("A mock cannot tell jobs apart, so it did not judge {absent}."),
+            false => format!("This traffic has no job for {absent}, so those bounds cannot hold. Move them to [expect], or remove them."),
         }));
     }
 
