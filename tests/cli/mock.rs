@@ -201,3 +201,11 @@ fn run_and_mock_serve_metrics_while_they_work() {
         });
     }
 }
+
+#[test]
+fn a_jobs_own_bounds_are_left_to_run() {
+    let home = crate::support::one_job("", "work = [{ op = 'op', calls = 1 }]\nexpect = { p99 = '<1s' }");
+    let (mock, url) = home.mock("scenario.toml");
+    assert_eq!(admitted(&url, "POST /op", "k1", 1), 1);
+    assert!(mock.stop(Signal::INT).exits(0).json()["warnings"].to_string().contains("did not judge [jobs."));
+}

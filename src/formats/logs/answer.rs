@@ -17,6 +17,9 @@ pub fn status(record: &Record) -> Result<Option<u16>, Trouble> {
     match record.get(LogField::Status) {
         None if !record.has(LogField::Status) => Err(Trouble::Line("it has no status")),
         None | Some("-1") => Ok(None),
+        Some(text) if let [hundreds @ b'1'..=b'9', tens @ b'0'..=b'9', ones @ b'0'..=b'9'] = *text.as_bytes() => {
+            Ok(Some(u16::from(hundreds - b'0') * 100 + u16::from(tens - b'0') * 10 + u16::from(ones - b'0')))
+        }
         Some(text) => {
             match Decimal::parse(text).or_else(|| Decimal::parse(text.split(' ').next()?)).map(Decimal::whole) {
                 Some(0) => Ok(None),

@@ -137,6 +137,7 @@ impl Record {
     }
 }
 
+#[inline]
 fn is_http_status(value: &str) -> bool {
     match value.as_bytes() {
         [b'1'..=b'9', b'0'..=b'9', b'0'..=b'9', rest @ ..] => rest.first().is_none_or(|next| !next.is_ascii_digit()),
@@ -165,8 +166,9 @@ fn without_port(value: &str) -> &str {
     }
 }
 
+#[inline(always)]
 fn is_blank(value: &str) -> bool {
     value.len() <= 4
-        && !value.starts_with(|c: char| c.is_ascii_digit())
+        && matches!(value.as_bytes().first(), Some(b'-' | b'#' | b'n' | b'N'))
         && ["-", "null", "none", "n/a", "#n/a"].iter().any(|blank| blank.eq_ignore_ascii_case(value))
 }

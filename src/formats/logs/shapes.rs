@@ -9,6 +9,8 @@ use super::json::{holds_records, text_of};
 use super::record::Record;
 
 const MOST_SHAPES: usize = 4;
+/// A longer string is left to the parser, which is slower to start and quicker to scan.
+const SHORT_TEXT: usize = 32;
 
 /// Where a value lies in an object's text, and the column that its name makes it.
 pub type ValuePlace = (Range<usize>, Option<Column>);
@@ -55,39 +57,74 @@ impl RecentShapes {
 impl ObjectShape {
     fn fill(&self, object: &str, record: &mut Record) -> Option<()> {
         record.clear();
-        let (mut rest, mut matched) = (object.as_bytes(), 0);
+        let (mut at, mut matched) = (0, 0);
         for &(gap, column) in &self.gaps {
-            rest = after(rest, &self.text[matched..gap])?;
-            let mut input = Jiter::new(rest);
-            let kind = input.peek().ok().filter(|&kind| kind != Peek::Object)?;
-            if let (Peek::String, Some(column)) = (kind, column) {
-                record.set(column, input.known_str().ok()?);
-            } else {
-                let start = input.current_index();
-                input.known_skip(kind).ok()?;
-                let raw = object.get(object.len() - rest.len()..)?.get(start..input.current_index())?;
-                match column {
-                    Some(column) if kind == Peek::Array => record.set(column, &text_of(raw)),
-                    Some(column) => record.set(column, raw),
-                    None if kind == Peek::Array && holds_records(raw) => return None,
-                    None => {}
+            at = after(object, at, &self.text[matched..gap])?;
+            let rest = object.get(at..)?;
+            at += match plain_value(rest.as_bytes()) {
+                Some(text) => {
+                    if let Some(column) = column {
+                        record.set(column, rest.get(text.clone())?);
+                    }
+                    text.end + text.start
                 }
-            }
-            (rest, matched) = (&rest[input.current_index()..], gap);
+                None => other_value(rest, column, record)?,
+            };
+            matched = gap;
         }
-        after(rest, &self.text[matched..])?.is_empty().then_some(())
+        (after(object, at, &self.text[matched..])? == object.len()).then_some(())
     }
 }
 
-/// `strip_prefix` without a call to `memcmp`, which takes longer than a name does.
+/// The text of the string with no escape, or of the simple number, that `json` begins with.
 #[inline(always)]
-fn after<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
-    let (head, rest) = text.split_at_checked(prefix.len())?;
-    let is_same = match (head.last_chunk::<8>(), prefix.last_chunk::<8>()) {
-        (Some(end), Some(own)) => {
-            end == own && head.as_chunks::<8>().0.iter().zip(prefix.as_chunks().0).all(|(a, b)| a == b)
+fn plain_value(json: &[u8]) -> Option<Range<usize>> {
+    let digits_from = |start: usize| start + json[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let whole = match json {
+        [b'"', text @ ..] => {
+            let length = text.iter().take(SHORT_TEXT).position(|&byte| byte == b'"' || byte == b'\\' || byte < b' ')?;
+            return (text[length] == b'"').then_some(1..length + 1);
         }
-        _ => head.iter().zip(prefix).all(|(a, b)| a == b),
+        [b'0', ..] => 1,
+        [b'1'..=b'9', ..] => digits_from(1),
+        _ => return None,
     };
-    is_same.then_some(rest)
+    let end = if let [b'.', b'0'..=b'9', ..] = json[whole..] { digits_from(whole + 2) } else { whole };
+    matches!(json.get(end), Some(b',' | b'}')).then_some(0..end)
+}
+
+/// Reads the value that `json` begins with, and gives its length. `None` if it holds names of its own.
+fn other_value(json: &str, column: Option<Column>, record: &mut Record) -> Option<usize> {
+    let mut input = Jiter::new(json.as_bytes());
+    let kind = input.peek().ok().filter(|&kind| kind != Peek::Object)?;
+    if let (Peek::String, Some(column)) = (kind, column) {
+        record.set(column, input.known_str().ok()?);
+        return Some(input.current_index());
+    }
+    let start = input.current_index();
+    input.known_skip(kind).ok()?;
+    let raw = json.get(start..input.current_index())?;
+    match column {
+        Some(column) => record.set(column, &text_of(raw)),
+        None if kind == Peek::Array && holds_records(raw) => return None,
+        None => {}
+    }
+    Some(input.current_index())
+}
+
+/// Where `part` ends, if `text` has it at `start`. A call to `memcmp` would take longer than a name does.
+#[inline(always)]
+fn after(text: &str, start: usize, part: &[u8]) -> Option<usize> {
+    let (mut found, mut wanted) = (text.as_bytes().get(start..start + part.len())?, part);
+    let ends = (found.last_chunk::<8>(), wanted.last_chunk::<8>());
+    while let (Some((word, more)), Some((own, rest))) = (found.split_first_chunk::<8>(), wanted.split_first_chunk())
+        && word == own
+    {
+        (found, wanted) = (more, rest);
+    }
+    let is_same = match ends {
+        (Some(end), Some(own)) => wanted.len() < 8 && end == own,
+        _ => (0..wanted.len()).all(|at| found[at] == wanted[at]),
+    };
+    is_same.then_some(start + part.len())
 }

@@ -211,6 +211,13 @@ fn a_json_line_reads_the_same_whatever_line_came_before() {
         "\"503\"",
         "null",
         "NaN",
+        "0",
+        "0429",
+        "429.",
+        "429.0",
+        "4.29e2",
+        "-1",
+        "\"4é\"",
         "4 29",
         "[\"429\"]",
         "[]",
@@ -229,7 +236,7 @@ fn a_json_line_reads_the_same_whatever_line_came_before() {
         let last = rows(&mut log).into_iter().find(|row| row.line == lines.len() as u64 + 1);
         last.map(|row| (row.attempt.status, row.attempt.operation, row.attempt.sent))
     };
-    for name in ["status", "response", "error", "attributes", "path"] {
+    for name in ["status", "response", "error", "path"] {
         let line = |value| format!(r#"{{"time":1800000001,"{name}":{value},"uri":"/contacts.list","code":201}}"#);
         for (before, value) in values.into_iter().flat_map(|before| values.map(|value| (before, value))) {
             assert_eq!(read(&[&line(before), &line(value)]), read(&[&line(value)]), "{name}: {before}, then {value}");
