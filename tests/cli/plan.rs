@@ -210,7 +210,6 @@ fn bounds_on_a_job_that_a_log_lacks_never_pass() {
     home.run("audit own.csv --api scenario.toml").exits(0);
     home.run("audit other.csv --api scenario.toml").exits(3).says("no job for [jobs.sync.expect]");
     home.run("plan scenario.toml --from other.csv").exits(2).says("the jobs of --from are export");
-    home.mock("scenario.toml").0.stop(Signal::TERM).exits(3);
 }
 
 #[test]

@@ -134,7 +134,7 @@ impl Wire {
     /// What a complete answer means.
     pub fn classify(&self, status: u16, headers: &HeaderMap, body: &[u8]) -> Outcome {
         let has_signatures = !(self.failures.is_empty() && self.finals.is_empty() && self.refusals.is_empty());
-        if status == 200 && self.status != 200 && !has_signatures {
+        if status == 200 && !has_signatures {
             return Outcome::Success;
         }
         let body = &*if self.reads_bodies() { decoded(headers, body) } else { body.into() };
