@@ -20,7 +20,7 @@ use crate::net::metrics::Gauge;
 use crate::net::signals::Interrupt;
 
 /// Waking costs as much as a request, so calls that are due closer together than this share a wake-up.
-const TICK: Span = Span::from_micros(500);
+const TICK: Span = Span::from_millis(1);
 /// How often results reach the disk and the progress line.
 const HOUSEKEEPING: Span = Span::from_millis(250);
 /// The driver wakes at least this often, so a wake-up that is later than this shows that the process stood still.

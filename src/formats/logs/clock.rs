@@ -125,7 +125,7 @@ impl<'a> Clock<'a> {
     }
 
     fn counted(&mut self, number: Decimal, unit: Option<TimeUnit>) -> Option<(Time, Span)> {
-        let by_size = match number.whole().checked_ilog10() {
+        let by_size = match number.magnitude() {
             Some(18) => TimeUnit::Nanos,
             Some(15) => TimeUnit::Micros,
             Some(12) => TimeUnit::Millis,

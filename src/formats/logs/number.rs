@@ -97,6 +97,11 @@ impl Decimal {
         self.shifted(0)
     }
 
+    /// The power of ten of its first digit. `None` for zero.
+    pub fn magnitude(self) -> Option<i32> {
+        Some(self.digits.checked_ilog10()? as i32 + self.exponent)
+    }
+
     pub fn span(self, unit: TimeUnit) -> Span {
         Span::from_nanos(self.shifted(unit as i32))
     }
