@@ -146,7 +146,10 @@ impl Lengths {
 
     fn ungrouped(&mut self, number: &str) -> String {
         let number = number.replace(|c: char| c.is_whitespace() || c == '\'', "");
-        let Some((before, after)) = number.rsplit_once(',') else { return number };
+        let Some((before, after)) = number.rsplit_once(',') else {
+            let is_grouped = number.matches('.').count() > 1 && number.split('.').skip(1).all(|group| group.len() == 3);
+            return if is_grouped { number.replace('.', "") } else { number };
+        };
         let could_group = after.len() == 3 && (1..=3).contains(&before.len()) && !before.starts_with('0');
         let is_decimal = if after.contains('.') || before.contains(',') {
             *self.comma_is_decimal.insert(false)
@@ -185,6 +188,7 @@ mod tests {
     #[test]
     fn earlier_values_settle_what_a_comma_means() {
         assert_eq!(micros(&["0,5", "1,234", "1.234,5"]), [500, 1234, 1_234_500].map(Some));
+        assert_eq!(micros(&["1.250.000", "1.2.3"]), [Some(1_250_000_000), None]);
         assert_eq!(micros(&["850", "1,234", "1,234.5"]), [850_000, 1_234_000, 1_234_500].map(Some));
     }
 }
