@@ -138,10 +138,12 @@ fn stairs(points: &[(f64, f64)]) -> Vec<(f64, f64)> {
 
 /// Each layer's name and place, in rows that fit the width.
 fn legend(layers: &[Layer], width: i32, top: i32) -> Vec<(String, Pixel)> {
+    /// A sample of the layer before its name, and the gap after.
+    const KEY: i32 = 38;
     let (mut x, mut y) = (MARGIN, top);
     let place = |layer: &Layer| {
-        let name = clipped(&printable(&layer.series.name), 72);
-        let room = 38 + display_width(&name) as i32 * LETTER;
+        let name = clipped(&printable(&layer.series.name), ((width - MARGIN - KEY) / LETTER) as usize);
+        let room = KEY + display_width(&name) as i32 * LETTER;
         if x > MARGIN && x + room > width {
             (x, y) = (MARGIN, y + LINE);
         }
