@@ -232,3 +232,10 @@ fn a_request_claims_only_the_conduct_that_a_check_has_shown() {
     assert!(letter.contains("shows the program breaking `backoff-growth`"), "{letter}");
     assert!(home.read("plan/support-evidence.md").contains("| broken |"));
 }
+
+#[test]
+fn a_plan_with_no_limits_promises_no_room_to_grow() {
+    let home =
+        Home::with_scenario("[api.operations.op]\nkind = 'read'\n[jobs.sync]\nwork = [{ op = 'op', calls = 5 }]");
+    assert!(!home.run("plan scenario.toml").exits(0).says("has no limits").stdout.contains("can grow"));
+}

@@ -66,6 +66,11 @@ fn headline(summary: &Summary, plan: &PlanSummary, worse: &Outlook) -> Headline 
             (Tone::Bad, "DOES NOT FIT", format!("{}.", capitalised(&clauses.join("; "))))
         }
     };
+    if plan.fits && summary.limits.is_empty() {
+        let detail = Some("The scenario has no limits, so this says nothing of throttling.".to_owned());
+        let next = Some("add the API's limits under `[api.limits]`, or find them with `quotabench probe`.".to_owned());
+        return Headline { detail, next, ..Headline::new(Tone::Warn, verdict, sentence) };
+    }
     let next = match plan.remedies.first() {
         Some(remedy) => Some(format!("{}.", next_step(&remedy.changes))),
         None if tone == Tone::Good => None,
