@@ -4,7 +4,7 @@
 //! Each promising result is improved by small changes until none helps.
 
 use indexmap::{IndexMap, IndexSet};
-use tiny_sort::stable::sort_by;
+use tiny_sort::stable::{sort_by, sort_by_key};
 
 use super::candidate::{Candidate, Guess};
 use super::evidence::{Evidence, Portion};
@@ -109,7 +109,7 @@ impl<'a> CandidateSearch<'a> {
             }
         }
         // Small candidates are the cheapest to polish, and a good one spares the work on the large.
-        piles.sort_by_key(|starts| starts.first().map(|start| start.candidate.limits.len()));
+        sort_by_key(&mut piles, |starts| starts.first().map(|start| start.candidate.limits.len()));
         piles.into_iter().for_each(|starts| self.polish_best(starts));
         self.improve(seeds.to_vec());
         while held.len() < MOST_SWEEPS && self.steps_left > 0 {

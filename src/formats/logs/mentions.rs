@@ -52,7 +52,7 @@ pub fn has_words_of_refusal(text: &str) -> bool {
     static PHRASES: LazyLock<AhoCorasick> = LazyLock::new(|| {
         finder(
             "too many requests|toomanyrequests|too_many_requests|rate limited|rate-limited|rate_limited|ratelimited|\
-             rate limit exceeded|rate_limit_exceeded|ratelimitexceeded|ratelimiterror|rate limit hit|rate limit reached|\
+             rate limit exceeded|rate_limit_exceeded|ratelimiterror|rate limit hit|rate limit reached|\
              rate exceeded|limitexceeded|quota_exceeded|throttled|throttlingexception|limiting requests|limiting connections|quota exceeded|\
              resource_exhausted|slow down|slowdown",
         )

@@ -66,6 +66,7 @@ impl ObjectShape {
                     if let Some(column) = column {
                         record.set(column, rest.get(text.clone())?);
                     }
+                    // A string has a quote after it, as before it.
                     text.end + text.start
                 }
                 None => other_value(rest, column, record)?,

@@ -29,8 +29,8 @@ struct HabitScore {
 }
 
 /// The habit that explains `rows` best, and how many fewer and more calls each failure makes under others that could.
-/// `before` has the job's earlier rows.
-pub fn fit(before: &Trace, rows: &[Sent], terms: &LogTerms<'_>) -> (Habit, [f64; 2]) {
+/// `before` has the job's earlier rows, and `is_paced` is what [`is_paced`] says of `rows`.
+pub fn fit(before: &Trace, rows: &[Sent], is_paced: bool, terms: &LogTerms<'_>) -> (Habit, [f64; 2]) {
     let documented = terms.policy.backoff.attempts;
     let failures = rows.iter().filter(|attempt| attempt.fails_in_a_crowd()).count() as f64;
     let tried = |habit| {
@@ -50,7 +50,7 @@ pub fn fit(before: &Trace, rows: &[Sent], terms: &LogTerms<'_>) -> (Habit, [f64;
     let patient = Habit { heeds_wait: true, doubles: true, spread: Span::from_secs(5), attempts: documented };
     let never = (Habit { attempts: 1, ..patient }, [1.0, 0.0]);
     let undecided = |own: HabitScore| (own.habit, [own.given_up, 1.0 - own.given_up]);
-    if is_paced(rows) {
+    if is_paced {
         // Retries keep to the pace if there are any, so only the operations can show them.
         let (mut all, usual) = (before.clone(), tried(patient));
         rows.iter().for_each(|attempt| all.attempt(attempt, None, terms));

@@ -82,8 +82,8 @@ impl RetryReader {
         let failures = places.clone().count().min(MOST_FITTED);
         if failures > self.fitted * 2 {
             let end = places.map(|(place, _)| place).nth(MOST_FITTED).unwrap_or(unread.len());
-            (self.timing.habit, self.doubt) = fit(&self.trace, &unread[..end], terms);
             (self.fitted, self.is_paced) = (failures, is_paced(&unread[..end]));
+            (self.timing.habit, self.doubt) = fit(&self.trace, &unread[..end], self.is_paced, terms);
         }
         unread.iter().for_each(|attempt| self.read(attempt, terms));
     }
