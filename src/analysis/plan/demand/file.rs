@@ -341,6 +341,13 @@ impl JobWriter<'_> {
     /// Each time that it ran is a job, as far as there is room.
     fn batch(&mut self, strand: &Strand<'_>) {
         let mut phases = strand.trace.phases();
+        phases.dedup_by(|after, before| {
+            let goes_on = before.episode != after.episode && self.scene.was_starved(strand, before, after);
+            if goes_on {
+                before.absorb(after);
+            }
+            goes_on
+        });
         if phases.iter().map(|phase| phase.calls.len()).sum::<usize>() > self.most_lines {
             phases = vec![self.as_one(&phases)];
         }
@@ -379,6 +386,12 @@ impl JobWriter<'_> {
             .shortest_gap
             .filter(|&gap| slows_down && gap * 2 > strand.trace.mean_gap() && gap > self.latency * 2);
         let beat = beat.filter(|_| phases.iter().all(|phase| self.scene.pressure(strand, phase).part < 0.5));
+        // Refused attempts take turns at a pace too, so calls alone would make it look slower.
+        let is_own = |beat: &Span| {
+            let is_free = |pressure: Pressure| !pressure.is_held_back || pressure.part < 0.5;
+            *beat > self.latency * 2 && phases.iter().all(|phase| is_free(self.scene.pressure(strand, phase)))
+        };
+        let beat = beat.or_else(|| strand.trace.attempt_gaps.pace().filter(is_own));
         let (mut steps, mut by_budget) = (Vec::new(), false);
         for (index, phase) in phases.iter().enumerate() {
             let Pressure { is_held_back, part, .. } = self.scene.pressure(strand, phase);
@@ -425,8 +438,10 @@ impl JobWriter<'_> {
 
     /// One that outlasts the log has stages up to `end_s`, where the last stream's end.
     fn stream(&mut self, strand: &Strand<'_>, end_s: u64) {
-        let (trace, is_even) = (strand.trace, self.scene.is_even(strand.trace));
-        let mut stretches = stretches(trace, is_even, self.most_lines.min(400));
+        let (trace, by_timer) = (strand.trace, strand.sender.calls_by_timer());
+        let (calls, is_even) = (by_timer.unwrap_or(trace.calls), by_timer.is_some() || self.scene.is_even(trace));
+        let mut stretches = by_timer
+            .map_or_else(|| stretches(trace, is_even, self.most_lines.min(400)), |calls| vec![(seconds(trace), calls)]);
         let lead = trace.first - self.traffic.start;
         let (lead_s, own_s) = (lead.secs_f64() as u64, stretches.iter().map(|&(seconds, _)| seconds).sum::<u64>());
         if lead > trace.mean_gap() * 4 || is_even {
@@ -444,7 +459,7 @@ impl JobWriter<'_> {
             let length = Span::from_secs(seconds);
             table([("duration", text(length)), ("rate", text(format!("{calls}/{length}")).filter(|_| calls > 0))])
         };
-        let after = whole_rate(trace.calls as f64 / own_s as f64, 25.0, f64::round);
+        let after = whole_rate(calls as f64 / own_s as f64, 25.0, f64::round);
         let after = goes_on.then(|| table([("rate", text(after))]));
         let stages: Vec<_> = stretches.iter().filter(|&&(seconds, _)| seconds > 0).map(stage).chain(after).collect();
         let all = self.as_one(&trace.phases());
@@ -461,7 +476,7 @@ impl JobWriter<'_> {
             ("mix", Some(mix.into())),
             ("stages", Some(stages.into())),
         ]);
-        let logged = JobFigures { calls: trace.calls, refused: trace.refused, ..JobFigures::default() };
+        let logged = JobFigures { calls, refused: trace.refused, ..JobFigures::default() };
         self.add(strand, fields, logged);
     }
 }

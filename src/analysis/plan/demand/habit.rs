@@ -3,6 +3,7 @@
 use tiny_sort::unstable::sort;
 
 use super::LogTerms;
+use super::gaps::pace_of;
 use super::sent::Sent;
 use super::timing::{Habit, TimedRetries};
 use super::trace::Trace;
@@ -95,9 +96,7 @@ pub fn is_paced(rows: &[Sent]) -> bool {
     if rows.windows(2).filter(is_prompt).count() * 2 > rows.len() {
         return false;
     }
-    let mut gaps: Vec<_> = rows.windows(2).map(|pair| pair[1].sent - pair[0].sent).collect();
-    sort(&mut gaps);
-    gaps.len() >= 3 && gaps[gaps.len() / 50] > gaps[gaps.len() * 2 / 3].scaled(0.9)
+    pace_of(rows.windows(2).map(|pair| pair[1].sent - pair[0].sent).collect()).is_some()
 }
 
 /// Whether something holds of the next attempt after a failure far more often than after a success.

@@ -3,6 +3,7 @@
 //! It reads each row once, in memory that does not grow with the log.
 
 mod file;
+mod gaps;
 mod habit;
 mod retries;
 mod sent;

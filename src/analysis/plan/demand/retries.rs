@@ -77,7 +77,7 @@ impl RetryReader {
 
     /// Reads the rows that were held back.
     pub fn catch_up(&mut self, terms: &LogTerms<'_>) {
-        let unread = std::mem::take(&mut self.unread);
+        let mut unread = std::mem::take(&mut self.unread);
         let places = unread.iter().enumerate().filter(|(_, attempt)| attempt.fails_in_a_crowd());
         let failures = places.clone().count().min(MOST_FITTED);
         if failures > self.fitted * 2 {
@@ -86,6 +86,11 @@ impl RetryReader {
             (self.timing.habit, self.doubt) = fit(&self.trace, &unread[..end], self.is_paced, terms);
         }
         unread.iter().for_each(|attempt| self.read(attempt, terms));
+        // Its room will most likely be needed again.
+        if self.fitted < ENOUGH && unread.capacity() <= terms.most_unread {
+            unread.clear();
+            self.unread = unread;
+        }
     }
 
     fn read(&mut self, attempt: &Sent, terms: &LogTerms<'_>) {
@@ -113,6 +118,14 @@ impl RetryReader {
     pub fn never_retries(&self) -> bool {
         let is_ruled_out = self.timing.habit.attempts == 1 && self.trace.retries() * 10 < self.trace.refused;
         self.trace.refused >= 5 && (self.trace.retries() == 0 || is_ruled_out)
+    }
+
+    /// The calls of a job on a timer, one for each tick. That is surer than a count that rests on guessed retries.
+    pub fn calls_by_timer(&self) -> Option<u64> {
+        let ticks = (self.trace.last - self.trace.first).secs_f64() / self.trace.call_gaps.tick()?.secs_f64();
+        let calls = ticks.round() as u64 + 1;
+        // A larger difference is a timer that stopped for a while, or changed.
+        (self.guessed > 0 && calls.abs_diff(self.trace.calls) <= (self.guessed / 2).min(calls / 16)).then_some(calls)
     }
 
     /// By what share of its calls the count may be too high, and too low.

@@ -1,13 +1,15 @@
 //! Whether a job is a batch or a stream, and what set a batch's speed.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 
 use super::retries::RetryReader;
-use super::trace::{LoggedPhase, Trace};
+use super::trace::{LoggedPhase, OperationRun, Trace};
 use super::{Called, LogTerms};
 use crate::engine::limiter::{BudgetKey, Claims, Request};
 use crate::model::attempt::Caller;
-use crate::model::policy::{Algorithm, PauseScope, Quota};
+use crate::model::policy::{Algorithm, Limit, PauseScope, Quota};
 use crate::model::time::{Span, Time};
 
 /// A job of the scenario to write.
@@ -22,7 +24,7 @@ pub struct Strand<'a> {
     pub trace: &'a Trace,
 }
 
-/// How hard a phase pressed on its tightest limit, with the other jobs' calls at the time.
+/// How hard a phase pressed on a limit, with the other jobs' calls at the time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pressure {
     /// The share of what the limit allows in that time that was spent, and the job's own part of that.
@@ -47,37 +49,27 @@ impl<'a> Scene<'a> {
         Self { strands, setting, claims: claims.collect(), start, end }
     }
 
+    /// On its tightest limit. It is held back if any limit holds it.
     pub fn pressure(&self, strand: &Strand<'_>, phase: &LoggedPhase) -> Pressure {
-        let (length, mut worst) = ((phase.end - phase.first).secs_f64().max(1e-3), Pressure::default());
+        self.pressures(strand, phase).into_iter().fold(Pressure::default(), |worst, own| Pressure {
+            is_held_back: worst.is_held_back || own.is_held_back,
+            ..if own.load > worst.load { own } else { worst }
+        })
+    }
+
+    /// On each limit that had too little for it at once.
+    fn pressures(&self, strand: &Strand<'_>, phase: &LoggedPhase) -> Vec<Pressure> {
+        let (length, mut pressures) = ((phase.end - phase.first).secs_f64().max(1e-3), Vec::new());
         // A small part of a job says little about it, and there can be hundreds.
         if phase.total() * 30 * u64::from(strand.trace.episodes) < strand.trace.calls {
-            return worst;
+            return pressures;
         }
         let in_bursts = strand.trace.comes_in_bursts(self.setting.precision);
         for (limit, claims) in self.setting.policy.limits.iter().zip(&self.claims) {
-            let Some(rate) = limit.quota.sustained() else { continue };
-            let spends = |strand: &Strand<'_>, called, calls: f64| {
-                let operation = if let Called::Listed(id) = called { Some(id) } else { None };
-                let (budget, units) = claims.of(Request::new(strand.caller, operation))?;
-                Some((budget, calls * units as f64 / strand.keys as f64))
-            };
-            let mut own = HashMap::<BudgetKey, f64>::default();
-            let spent = phase.calls.iter().filter_map(|(&called, &(calls, _))| spends(strand, called, calls as f64));
-            spent.for_each(|(budget, units)| *own.entry(budget).or_default() += units);
-            let Some((budget, own)) = own.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0))) else {
+            let Some((rate, (budget, own))) = limit.quota.sustained().zip(busiest_budget(claims, strand, phase)) else {
                 continue;
             };
-            let others = self.strands.iter().filter(|other| other.name != strand.name).flat_map(|other| {
-                other.trace.runs.iter().filter_map(move |run| {
-                    let shared = run.last.min(phase.end) - run.first.max(phase.first);
-                    spends(
-                        other,
-                        run.called,
-                        run.calls as f64 * shared.secs_f64() / (run.last - run.first).secs_f64().max(1e-9),
-                    )
-                })
-            });
-            let all = own + others.filter(|&(theirs, _)| theirs == budget).map(|(_, units)| units).sum::<f64>();
+            let all = own + self.spent_beside(strand, claims, budget, phase.first..phase.end);
             let (capacity, period) = (limit.quota.capacity() as f64, rate.period().secs_f64());
             if all <= capacity {
                 continue;
@@ -87,13 +79,39 @@ impl<'a> Scene<'a> {
             let soonest =
                 if is_bucket { (all - capacity) / rate.per_second() } else { ((all / capacity).ceil() - 1.0) * period };
             // Beside other jobs, a client that keeps to a budget spreads its calls over each window.
-            worst.is_held_back |= soonest >= length * if in_bursts { 0.8 } else { 0.95 }
+            let is_held_back = soonest >= length * if in_bursts { 0.8 } else { 0.95 }
                 || ((all > own || is_bucket && load > 0.98) && load > 0.93 && (!is_bucket || load < 1.1));
-            if load > worst.load {
-                (worst.load, worst.part) = (load, own / all);
-            }
+            pressures.push(Pressure { load, part: own / all, is_held_back });
         }
-        worst
+        pressures
+    }
+
+    fn others(&self, strand: &Strand<'_>) -> impl Iterator<Item = &Strand<'a>> {
+        self.strands.iter().filter(|other| other.name != strand.name)
+    }
+
+    /// The units that the other jobs took from a budget in that time.
+    fn spent_beside(&self, strand: &Strand<'_>, claims: &Claims, budget: BudgetKey, time: Range<Time>) -> f64 {
+        let runs = self.others(strand).flat_map(|other| other.trace.runs.iter().map(move |run| (other, run)));
+        let spent = runs.filter_map(|(other, run)| {
+            let shared = run.last.min(time.end) - run.first.max(time.start);
+            let calls = run.calls as f64 * shared.secs_f64() / (run.last - run.first).secs_f64().max(1e-9);
+            spends(claims, other, run.called, calls)
+        });
+        spent.filter(|&(theirs, _)| theirs == budget).map(|(_, units)| units).sum()
+    }
+
+    /// Whether a job that fell silent was only starved: others kept its budget full, and it went on as one of them ended.
+    pub fn was_starved(&self, strand: &Strand<'_>, before: &LoggedPhase, after: &LoggedPhase) -> bool {
+        let seconds = (after.first - before.end).secs_f64();
+        let was_full = |(limit, claims): (&Limit, &Claims)| {
+            limit.quota.sustained().zip(busiest_budget(claims, strand, after)).is_some_and(|(rate, (budget, _))| {
+                self.spent_beside(strand, claims, budget, before.end..after.first) > 0.8 * rate.per_second() * seconds
+            })
+        };
+        let ends_then = |run: &OperationRun| (run.last - after.first).max(after.first - run.last) < Span::MINUTE;
+        self.others(strand).flat_map(|other| &other.trace.runs).any(ends_then)
+            && self.setting.policy.limits.iter().zip(&self.claims).any(was_full)
     }
 
     /// Whether its calls come evenly. Times in whole seconds hide that from the gaps, but not from the counts.
@@ -122,10 +140,10 @@ impl<'a> Scene<'a> {
         let is_seldom_refused = trace.refused * 20 < trace.attempts;
         // A pause on the whole key holds a stream up too.
         let stalls = trace.stalls_when_refused() && self.setting.policy.backoff.pause != PauseScope::Key;
-        let is_bound = |phase: &&LoggedPhase| {
-            let Pressure { load, part, .. } = self.pressure(strand, phase);
+        let binds = |Pressure { load, part, .. }| {
             let is_its_doing = match () {
                 () if strand.sender.never_retries() => false,
+                () if trace.opens_with_a_rush() && load > 0.9 && is_seldom_refused && part > 0.2 => true,
                 () if in_bursts || stalls => part > 0.3,
                 () if is_even => part > 0.5 && load > 0.9 && is_seldom_refused,
                 () if is_regular => part > 0.5,
@@ -133,6 +151,7 @@ impl<'a> Scene<'a> {
             };
             load > 0.8 && is_its_doing
         };
+        let is_bound = |phase: &&LoggedPhase| self.pressures(strand, phase).into_iter().any(binds);
         let bound_time: f64 = phases.iter().filter(is_bound).map(|phase| (phase.end - phase.first).secs_f64()).sum();
         let mut large = phases.iter().filter(|phase| phase.total() >= 3);
         let has_steps = large
@@ -161,6 +180,20 @@ impl<'a> Scene<'a> {
         }
         batches
     }
+}
+
+fn spends(claims: &Claims, strand: &Strand<'_>, called: Called, calls: f64) -> Option<(BudgetKey, f64)> {
+    let operation = if let Called::Listed(id) = called { Some(id) } else { None };
+    let (budget, units) = claims.of(Request::new(strand.caller, operation))?;
+    Some((budget, calls * units as f64 / strand.keys as f64))
+}
+
+/// The budget of a limit from which a phase took the most, and how many units.
+fn busiest_budget(claims: &Claims, strand: &Strand<'_>, phase: &LoggedPhase) -> Option<(BudgetKey, f64)> {
+    let mut own = HashMap::<BudgetKey, f64>::default();
+    let spent = phase.calls.iter().filter_map(|(&called, &(calls, _))| spends(claims, strand, called, calls as f64));
+    spent.for_each(|(budget, units)| *own.entry(budget).or_default() += units);
+    own.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)))
 }
 
 fn could_be_batch(trace: &Trace) -> bool {

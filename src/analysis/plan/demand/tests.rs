@@ -145,11 +145,38 @@ fn misses(seed: u64, has_waits: bool) -> Vec<String> {
     missed.collect()
 }
 
-/// Over a longer run of seeds, about one night in fifty misses.
+/// Over a longer run of seeds, about one night in two hundred misses.
 #[test]
 fn a_simulated_night_is_recovered_from_its_log() {
     let missed: Vec<_> = (0..50).flat_map(|seed| misses(seed, true)).collect();
     assert!(missed.is_empty(), "{}", missed.join("\n"));
+}
+
+/// The jobs that a night's log is read as.
+fn jobs_read_from(seed: u64) -> String {
+    assert_eq!(misses(seed, true), [""; 0]);
+    let scenario = parse(&drawn(seed));
+    let text = recover(&scenario, &scenario.workload.names(), &night(&scenario).attempts, false).text;
+    text[text.find("[jobs.").unwrap()..].to_owned()
+}
+
+#[test]
+fn a_batch_that_takes_what_others_leave_of_a_budget_is_no_stream() {
+    // It opens with a rush; it is held by a limit that is not the fullest.
+    for (seed, batches) in [(9045, 1), (12337, 2)] {
+        assert_eq!(jobs_read_from(seed).matches("work = ").count(), batches);
+    }
+}
+
+#[test]
+fn a_batch_that_another_starves_is_one_job() {
+    assert!(!jobs_read_from(12204).contains("report (2)"));
+}
+
+#[test]
+fn refused_attempts_do_not_slow_a_pace_or_scatter_a_timer() {
+    assert!(jobs_read_from(12000).contains("pace = \"35/min\""));
+    assert!(jobs_read_from(20321).contains("arrivals = \"even\""));
 }
 
 #[test]

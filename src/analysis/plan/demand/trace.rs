@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::gaps::GapSample;
 use super::sent::Sent;
 use super::{Called, LogTerms};
 use crate::model::time::{Span, Time};
@@ -16,6 +17,8 @@ const MOST_RUNS: usize = 400;
 const MOST_OPEN: usize = 10_000;
 /// An operation that has not come up in this many calls is over, and begins a new run if it comes back.
 const RUN_GAP: u64 = 40;
+/// Random arrivals bring this many calls in a third of their usual time less than once in a million.
+const OPENING_CALLS: u64 = 30;
 
 /// A stretch in which one operation keeps coming up.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +64,7 @@ impl LoggedPhase {
             *own = (own.0 + calls, own.1.max(last));
         }
         (self.end, self.last_place) = (self.end.max(other.end), self.last_place.max(other.last_place));
-        self.refused += other.refused;
+        (self.refused, self.episode) = (self.refused + other.refused, other.episode);
         self.waited += other.waited;
     }
 }
@@ -94,6 +97,11 @@ pub struct Trace {
     squared_gaps: f64,
     pub shortest_gap: Option<Span>,
     pub longest_gap: Span,
+    /// How long its opening calls took.
+    opening: Option<Span>,
+    /// From attempt to attempt, retries included, and from call to call.
+    pub attempt_gaps: GapSample,
+    pub call_gaps: GapSample,
 }
 
 impl Trace {
@@ -108,6 +116,9 @@ impl Trace {
         if self.held > 0 && !has_stopped {
             self.while_held =
                 (self.while_held.0 + (now - self.counted_to), self.while_held.1 + u64::from(failed.is_none()));
+        }
+        if self.attempts > 0 {
+            self.attempt_gaps.add(now - self.counted_to);
         }
         self.count_open_time(now, has_stopped);
         self.flights.push(Reverse(attempt.answered));
@@ -150,9 +161,15 @@ impl Trace {
         let gap = now - std::mem::replace(&mut self.last, now);
         self.shortest_gap = (self.calls > 0).then(|| self.shortest_gap.unwrap_or(gap).min(gap));
         self.longest_gap = self.longest_gap.max(gap);
+        if self.calls > 0 {
+            self.call_gaps.add(gap);
+        }
         if !has_stopped {
             self.gaps[(gap.micros() / 1000 + 1).ilog2().min(31) as usize] += gap;
             self.squared_gaps += gap.secs_f64().powi(2);
+        }
+        if self.calls == OPENING_CALLS {
+            self.opening = Some(now - self.first);
         }
         self.calls += 1;
         let elapsed = (now - self.first).nanos() / Span::SECOND.nanos();
@@ -241,6 +258,11 @@ impl Trace {
         Span::from_secs_f64(
             self.gap_seconds(Span::ZERO) / self.calls.saturating_sub(self.episodes.into()).max(1) as f64,
         )
+    }
+
+    /// Whether it began far faster than it went on, as a batch does until it has emptied a budget.
+    pub fn opens_with_a_rush(&self) -> bool {
+        self.opening.is_some_and(|opening| opening * 3 < self.mean_gap() * OPENING_CALLS)
     }
 
     /// Whether the gaps between its calls are all alike.
