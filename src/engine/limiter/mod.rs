@@ -12,6 +12,7 @@ mod properties;
 mod replay;
 mod sliding_counter;
 mod sliding_log;
+mod spending;
 mod stepped_bucket;
 mod token_bucket;
 mod usage;
@@ -22,7 +23,7 @@ pub use claim::{BudgetKey, Claims, Request};
 pub use meter::Meter;
 pub use replay::{Cause, Confidence, Instants, Reading, Replay};
 pub use sliding_counter::Counts;
-pub use sliding_log::Spending;
+pub use spending::Spending;
 pub use usage::Usage;
 
 use crate::model::policy::{LimitId, Policy, Stacking};

@@ -146,7 +146,7 @@ fn reject(parsed: Option<Parsed>, text: &str, number: u64, intake: &mut Intake<'
 /// Reads a line into the intake's record. `None` if it is in no known layout.
 fn fill(line: &str, layer: usize, intake: &mut Intake<'_>) -> Option<Parsed> {
     let layout = intake.options.log_format.as_ref();
-    if line.starts_with('{') && layout.is_none_or(|layout| !layout.is_json()) {
+    if matches!(line.as_bytes(), [b'{', ..]) && layout.is_none_or(|layout| !layout.is_json()) {
         return Some(json::fill(line.trim_end_matches(','), layer, intake));
     }
     let Intake { columns, record, .. } = intake;

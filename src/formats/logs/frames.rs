@@ -6,7 +6,9 @@ use super::source::LONGEST_LINE;
 
 /// The entry within a line of `aws logs --output text` or of Splunk's XML, or else the line itself.
 pub fn unframed(line: &str) -> Cow<'_, str> {
-    if let Some(cells) = line.strip_prefix("EVENTS\t") {
+    if matches!(line.as_bytes(), [b'{', ..]) {
+        return line.into();
+    } else if let Some(cells) = line.strip_prefix("EVENTS\t") {
         return cells.rsplit('\t').nth(1).unwrap_or(line).into();
     }
     let Some(element) = line.strip_prefix("<field k='_raw'>") else { return line.into() };
@@ -30,7 +32,7 @@ impl Pieces {
     /// The whole record, or `None` while more of it is to come. It stops growing once it is past the limit.
     pub fn join<'a>(&mut self, line: &'a str, number: u64) -> Option<Cow<'a, str>> {
         let may_be_piece = line.len() > Self::LENGTH || self.open.iter().any(Option::is_some);
-        let record = line.strip_prefix(Self::START).filter(|_| may_be_piece);
+        let record = may_be_piece.then(|| line.strip_prefix(Self::START)).flatten();
         let Some((piece, rest)) = record.and_then(|record| Some(record.split_at(record.find(r#"","stream":""#)?)))
         else {
             return Some(line.into());

@@ -1,4 +1,4 @@
-//! A row as bytes of one length, for the temporary file that it is sorted in.
+//! A row as a few numbers to sort, and as the bytes in which those differ from the last row's, for the temporary file.
 
 use crate::analysis::audit::{Link, Row};
 use crate::analysis::judge::RequestPrint;
@@ -7,13 +7,18 @@ use crate::model::outcome::{Fault, Outcome, Wait};
 use crate::model::policy::OperationId;
 use crate::model::time::{Span, Time};
 
-pub const WORDS: usize = 11;
-pub type Packed = [[u8; 8]; WORDS];
+const WORDS: usize = 11;
+pub type Packed = [u64; WORDS];
+
+/// Four bits for the length of each word.
+const LENGTHS_BYTES: usize = WORDS.div_ceil(2);
+/// Room for any row's differences. A word is read and written whole, and only its first bytes count.
+pub type Differences = [u8; 128];
 
 const ANSWERS: [Outcome; 4] = [Outcome::Success, Outcome::Refused, Outcome::Exhausted, Outcome::Failed];
 
-pub fn sent(packed: &Packed) -> Time {
-    Time::from_nanos(u64::from_le_bytes(packed[0]))
+pub const fn sent(packed: &Packed) -> Time {
+    Time::from_nanos(packed[0])
 }
 
 #[inline]
@@ -46,7 +51,7 @@ pub fn pack(row: &Row) -> Packed {
     let quarters =
         |[a, b, c, d]: [u16; 4]| halves(u32::from(b) << 16 | u32::from(a), u32::from(d) << 16 | u32::from(c));
     let [file_low, file_high] = row.file.to_le_bytes();
-    let words = [
+    [
         sent.nanos(),
         answered.nanos(),
         wait.nanos(),
@@ -67,24 +72,46 @@ pub fn pack(row: &Row) -> Packed {
             file_high,
             0,
         ]),
-    ];
-    let mut packed = [[0; 8]; WORDS];
+    ]
+}
+
+/// Gives the number of bytes that count.
+#[inline]
+pub fn write_differences(last: &Packed, row: &Packed, out: &mut Differences) -> usize {
+    let (mut lengths, mut end) = (0_u64, LENGTHS_BYTES);
     for place in 0..WORDS {
-        packed[place] = words[place].to_le_bytes();
+        let changed = last[place] ^ row[place];
+        let length = 8 - changed.leading_zeros() as usize / 8;
+        out[end..end + 8].copy_from_slice(&changed.to_le_bytes());
+        (lengths, end) = (lengths | (length as u64) << (4 * place), end + length);
     }
-    packed
+    out[..LENGTHS_BYTES].copy_from_slice(&lengths.to_le_bytes()[..LENGTHS_BYTES]);
+    end
+}
+
+/// Turns the last row into the next, and gives the number of bytes that counted.
+#[inline]
+pub fn apply_differences(row: &mut Packed, bytes: &Differences) -> usize {
+    let word_at = |start: usize| bytes[start..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
+    let (lengths, mut end) = (word_at(0), LENGTHS_BYTES);
+    for (place, word) in row.iter_mut().enumerate() {
+        let length = ((lengths >> (4 * place) & 15) as u32).min(8);
+        *word ^= word_at(end) & !u64::MAX.unbounded_shl(8 * length);
+        end += length as usize;
+    }
+    end
 }
 
 #[inline]
 pub fn unpack(packed: &Packed) -> Row {
-    let word = |place: usize| u64::from_le_bytes(packed[place]);
+    let word = |place: usize| packed[place];
     let (sent, answered, wait, idempotency) = (word(0), word(1), word(2), word(3));
     let (first, second, line) = (word(4), word(5), word(6));
     let halves = |place| (word(place) as u32, (word(place) >> 32) as u32);
     let ((key, group), (store, address)) = (halves(7), halves(8));
     let quarter = |part: u32| (word(9) >> (16 * part)) as u16;
     let (job, operation, status, route) = (quarter(0), quarter(1), quarter(2), quarter(3));
-    let byte = |place: usize| usize::from(packed[10][place]);
+    let byte = |place: usize| usize::from(word(10).to_le_bytes()[place]);
     let (wait_kind, idempotency_kind, link_kind, outcome, payload) = (byte(0), byte(1), byte(2), byte(3), byte(4));
     let file = (byte(6) << 8 | byte(5)) as u16;
 

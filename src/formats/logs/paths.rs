@@ -25,7 +25,7 @@ pub struct Paths {
 
 /// The method, if `text` is a whole request line, the host, if it is a URL, and the path with its query.
 pub fn split_request(text: &str) -> (Option<&str>, &str, &str) {
-    if text.starts_with('/') {
+    if matches!(text.as_bytes(), [b'/', ..]) {
         return (None, "", text);
     }
     let is_method = |word: &str| word.len() <= 8 && word.bytes().all(|byte| byte.is_ascii_uppercase());

@@ -4,25 +4,26 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::{ControlFlow, Range};
 
 use tempfile::SpooledTempFile;
 
-use super::packing::{self, Packed, WORDS};
+use super::packing::{self, Differences, Packed};
 use crate::analysis::audit::Row;
 use crate::model::time::Time;
 
 const BATCH: usize = 1 << 15;
-/// The rows in memory during a merge, shared among the batches.
-const MERGING: usize = 1 << 16;
+/// The bytes in memory during a merge, shared among the batches.
+const MERGING: usize = 4 << 20;
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// A sorted batch.
 struct SortedBatch {
     first: Time,
     /// Orders rows with equal times: negative, and so backwards, for a newest-first file.
     rank: i64,
-    rows: Range<u64>,
+    bytes: Range<u64>,
 }
 
 pub struct Spool {
@@ -68,13 +69,17 @@ impl Spool {
         }
         self.batch.sort_by_key(packing::sent);
         let Some(first) = self.batch.first().map(packing::sent) else { return Ok(()) };
-        let start = self.runs.last().map_or(0, |run| run.rows.end);
-        self.file.write_all(self.batch.as_flattened().as_flattened())?;
-        self.runs.push(SortedBatch {
-            first,
-            rank: sign * (self.runs.len() as i64 + 1),
-            rows: start..start + self.batch.len() as u64,
-        });
+        let start = self.runs.last().map_or(0, |run| run.bytes.end);
+        let (mut file, mut last, mut end) =
+            (BufWriter::with_capacity(BUFFER_BYTES, &mut self.file), &Packed::default(), start);
+        let mut bytes = [0; size_of::<Differences>()];
+        for row in &self.batch {
+            let length = packing::write_differences(std::mem::replace(&mut last, row), row, &mut bytes);
+            file.write_all(&bytes[..length])?;
+            end += length as u64;
+        }
+        file.flush()?;
+        self.runs.push(SortedBatch { first, rank: sign * (self.runs.len() as i64 + 1), bytes: start..end });
         self.batch.clear();
         Ok(())
     }
@@ -96,10 +101,10 @@ impl Spool {
 
     /// Gives each row in order, until `visit` breaks off.
     pub fn scan(&mut self, mut visit: impl FnMut(Row) -> ControlFlow<()>) -> io::Result<()> {
-        let share = (MERGING / self.runs.len().max(1)).clamp(16, 1024) as u64;
+        let share = (MERGING / self.runs.len().max(1)).clamp(1024, BUFFER_BYTES) as u64;
         // A batch holds no memory before its first row is due or after its last, so an ordered log needs next to none.
         let mut readers: Vec<_> =
-            self.runs.iter().map(|run| BatchReader { unread: run.rows.clone(), rows: Vec::new(), next: 0 }).collect();
+            self.runs.iter().map(|run| BatchReader { unread: run.bytes.clone(), ..BatchReader::default() }).collect();
         let mut due: BinaryHeap<_> =
             self.runs.iter().enumerate().map(|(at, run)| Reverse((run.first, run.rank, at))).collect();
         while let Some(Reverse((_, rank, at))) = due.pop() {
@@ -112,31 +117,88 @@ impl Spool {
                 } else if visit(packing::unpack(packed)).is_break() {
                     return Ok(());
                 }
-                reader.next += 1;
+                reader.has_row = false;
             }
         }
         Ok(())
     }
 }
 
+#[derive(Default)]
 struct BatchReader {
+    /// In the file.
     unread: Range<u64>,
-    rows: Vec<Packed>,
-    /// The place in `rows` of the next one.
-    next: usize,
+    buffer: Vec<u8>,
+    /// The part of `buffer` that has rows still to give.
+    left: Range<usize>,
+    row: Packed,
+    has_row: bool,
 }
 
 impl BatchReader {
+    #[inline]
     fn peek(&mut self, file: &mut SpooledTempFile, share: u64) -> io::Result<Option<&Packed>> {
-        if self.next == self.rows.len() {
-            let count = share.min(self.unread.end - self.unread.start);
-            self.rows.resize(count as usize, [[0; 8]; WORDS]);
-            self.rows.shrink_to_fit();
-            file.seek(SeekFrom::Start(self.unread.start * size_of::<Packed>() as u64))?;
-            file.read_exact(self.rows.as_flattened_mut().as_flattened_mut())?;
-            self.next = 0;
-            self.unread.start += count;
+        if !self.has_row {
+            if self.left.len() < size_of::<Differences>() && !self.unread.is_empty() {
+                self.refill(file, share)?;
+            }
+            let Some(bytes) = self.buffer[self.left.start..].first_chunk().filter(|_| !self.left.is_empty()) else {
+                *self = Self::default();
+                return Ok(None);
+            };
+            self.left.start += packing::apply_differences(&mut self.row, bytes);
+            self.has_row = true;
         }
-        Ok(self.rows.get(self.next))
+        Ok(Some(&self.row))
+    }
+
+    fn refill(&mut self, file: &mut SpooledTempFile, share: u64) -> io::Result<()> {
+        let start = self.unread.start - self.left.len() as u64;
+        let count = share.min(self.unread.end - start);
+        (self.left, self.unread.start) = (0..count as usize, start + count);
+        self.buffer.resize(self.left.end + size_of::<Differences>(), 0);
+        file.seek(SeekFrom::Start(start))?;
+        file.read_exact(&mut self.buffer[self.left.clone()])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_pcg::Pcg64;
+
+    use super::*;
+    use crate::analysis::audit::Link;
+    use crate::model::attempt::{Attempt, CallRef, Caller, Idempotency, KeyId};
+    use crate::model::outcome::Outcome;
+
+    #[test]
+    fn rows_come_back_whole_and_in_order_from_several_batches() {
+        let mut random = Pcg64::seed_from_u64(1);
+        let mut draw = |line: u64| {
+            // Of any length, as differences are.
+            let mut word = || random.random::<u64>() >> random.random_range(0..64);
+            let (sent, caller) = (Time::from_nanos((word() >> 24 << 20) + line), Caller::alone(KeyId(word() as u32)));
+            let attempt =
+                Attempt { idempotency: Idempotency::Key(word()), ..Attempt::new(sent, caller, Outcome::Success) };
+            Row {
+                attempt,
+                link: Link::Stated(CallRef { id: word(), attempt: 1, certain: true }),
+                route: 0,
+                file: 0,
+                line,
+            }
+        };
+        let (mut rows, mut spool) = (Vec::from_iter((0..BATCH as u64 * 2 + 7).map(&mut draw)), Spool::new());
+        rows.iter().for_each(|row| spool.push(row).unwrap());
+        spool.end_log().unwrap();
+        let mut read = Vec::new();
+        let keep = |row| {
+            read.push(row);
+            ControlFlow::Continue(())
+        };
+        spool.scan(keep).unwrap();
+        rows.sort_by_key(|row| row.attempt.sent);
+        assert!(read == rows);
     }
 }
