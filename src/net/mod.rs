@@ -7,6 +7,7 @@ pub mod client;
 pub mod clock;
 pub mod consent;
 pub mod forward;
+mod head_timer;
 pub mod metrics;
 pub mod sandbox;
 pub mod secrets;

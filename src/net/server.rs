@@ -14,7 +14,7 @@ use http::uri::Scheme;
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -23,6 +23,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
+use super::head_timer::HeadTimer;
 
 /// Any free port on loopback.
 pub const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -150,7 +151,7 @@ impl HttpServer {
         let mut http = auto::Builder::new(LocalTasks);
         // Some clients look headers up by their exact spelling.
         http.http1().title_case_headers(true).writev(false).max_buf_size(MOST_HEAD_BYTES);
-        http.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+        http.http1().timer(HeadTimer).header_read_timeout(PATIENCE);
         http.http2().max_concurrent_streams(MOST_STREAMS).max_header_list_size(MOST_HEAD_BYTES as u32);
         let handler = Rc::clone(&self.handler);
         let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
