@@ -47,11 +47,12 @@ pub struct Applied {
     pub words: String,
     /// `None` if `--set` cannot do the same.
     pub set: Option<Vec<String>>,
+    pub lever: Lever,
 }
 
 impl Applied {
     pub fn new(words: impl Into<String>, set: impl IntoIterator<Item = String>) -> Self {
-        Self { words: words.into(), set: Some(set.into_iter().collect()) }
+        Self { words: words.into(), set: Some(set.into_iter().collect()), lever: Lever::Client }
     }
 }
 
@@ -85,7 +86,7 @@ impl Variant {
                     variant.policy.update_copied_limits();
                     applied.extend(pacing::pace(&mut variant, percent));
                 }
-                _ => applied.extend(change.apply(&mut variant)),
+                _ => applied.extend(change.apply(&mut variant).map(|own| Applied { lever: change.lever(), ..own })),
             }
         }
         variant.policy.update_copied_limits();
@@ -198,7 +199,7 @@ impl Change {
             }
             Self::Traffic(percent) => {
                 workload.jobs.iter_mut().for_each(|job| scale(&mut job.traffic, percent));
-                Applied { words: format!("send {percent}% of the traffic"), set: None }
+                Applied { set: None, ..Applied::new(format!("send {percent}% of the traffic"), []) }
             }
         })
     }
@@ -248,7 +249,7 @@ fn own_key(job: JobId, policy: &Policy, workload: &mut Workload) -> Applied {
     let can_set = !policy.limits.iter().flat_map(|limit| &limit.scope).any(is_shared);
     let set = vec![format!("keys.{}={{}}", in_path(&name)), format!("jobs.{}.key={name}", in_path(&job.name))];
     workload.keys.push(Key { name, env: None, fleet: None, implicit: false, caller });
-    Applied { words: format!("give {} a key of its own", job.name), set: can_set.then_some(set) }
+    Applied { set: can_set.then_some(set), ..Applied::new(format!("give {} a key of its own", job.name), []) }
 }
 
 fn scale(traffic: &mut Traffic, percent: u64) {

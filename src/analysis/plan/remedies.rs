@@ -252,8 +252,10 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
             let burst = if has_new_burst { format!(", burst {}", new.quota.capacity()) } else { String::new() };
             (new.name.clone(), format!("{}{}{burst}", count_of(&new.quota), unit_of(&new.quota)))
         });
+        let lever = changes.iter().map(|change| change.lever()).max().unwrap_or(Lever::Client);
         Remedy {
-            lever: changes.iter().map(|change| change.lever()).max().unwrap_or(Lever::Client),
+            lever,
+            dearest: applied.iter().position(|one| one.lever == lever).unwrap_or_default(),
             set: applied.iter().map(|one| one.set.clone()).collect::<Option<Vec<_>>>().unwrap_or_default().concat(),
             changes: applied.into_iter().map(|one| one.words).collect(),
             command: None,

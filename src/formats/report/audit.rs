@@ -47,7 +47,10 @@ fn headline(usual: &Headline, summary: &Summary, audit: &AuditSummary) -> Headli
     let all = format!("{} of {} ({part}) refused", count(attempts.throttled), counted(attempts.sent, "request"));
     let worst = summary.busiest_limit().and_then(|(name, limit)| Some((name, limit, audit.limits.get(name)?)));
     let Some((name, limit, blame)) = worst.filter(|_| audit.explained >= audit.unexplained) else {
-        let sentence = format!("{all}, and no known limit explains {} of them.", count(audit.unexplained));
+        let sentence = match audit.explained {
+            0 => format!("{all}, which no known limit explains."),
+            explained => format!("{all}, and the known limits explain only {}.", count(explained)),
+        };
         return Headline { detail: audit.doubts.first().cloned(), ..Headline::new(Tone::Bad, "THROTTLED", sentence) };
     };
     let whose = if limit.refused == attempts.throttled { "all".to_owned() } else { count(limit.refused) };

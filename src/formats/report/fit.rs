@@ -7,7 +7,10 @@ use crate::model::words::{count, number, seconds};
 
 /// The section on the fit. With `in_headline`, the report has already said what was found.
 pub fn section(fit: &FitSummary, in_headline: bool) -> Section {
-    let lead = [fit.headline()].into_iter().chain(fit.next_step()).filter(|_| !in_headline);
+    let lead = [fit.headline()]
+        .into_iter()
+        .chain(fit.next_step().map(|next| format!("Next: {next}")))
+        .filter(|_| !in_headline);
     let section = Section::new("Fitted limits").paragraph(lead.collect::<Vec<_>>().join(" "));
     let Some(best) = &fit.best else {
         let causes = "Several servers may count apart, other traffic may spend the same budget, or the server may be \

@@ -15,19 +15,19 @@ pub fn lead(document: &mut Document, summary: &Summary) {
         if calls.failed == 0 { String::new() } else { format!(" {} failed for other reasons.", count(calls.failed)) };
     let mut sentence =
         format!("Sent {sent} of {}, and the API refused {refused}.{failed}", counted(calls.offered, "request"));
-    let (tone, verdict, next) = if attempts.errors > 0 && attempts.errors * 2 >= attempts.sent {
+    let (tone, verdict, detail, next) = if attempts.errors > 0 && attempts.errors * 2 >= attempts.sent {
         sentence = format!("{} of {} got no answer.", count(attempts.errors), counted(attempts.sent, "attempt"));
-        (Tone::Bad, "NO ANSWER", "Check `--upstream`.".to_owned())
+        (Tone::Bad, "NO ANSWER", None, "check `--upstream`.")
     } else if attempts.throttled > 0 {
-        let next = "The API's limits are tighter than the scenario's, or others use the key. \
-                    `quotabench probe` measures them.";
-        (Tone::Warn, "STILL REFUSED", next.to_owned())
+        let why = "The API's limits are tighter than the scenario's, or others use the key.";
+        (Tone::Warn, "STILL REFUSED", Some(why.to_owned()), "measure the limits with `quotabench probe`.")
     } else if calls.unsent > 0 {
-        let next = "Raise `--max-wait` and the callers' timeouts, or see what would fit with `quotabench plan --from`.";
-        (Tone::Warn, "NOT ALL SENT", next.to_owned())
+        let next = "raise `--max-wait` and the callers' timeouts, or see what would fit with `quotabench plan --from`.";
+        (Tone::Warn, "NOT ALL SENT", None, next)
     } else {
         let longest = summary.total.latency_ms.lag.as_ref().map_or(0.0, |lag| lag.max);
-        (Tone::Good, "PACED", format!("The longest wait was {}. Keep the callers' timeouts above it.", millis(longest)))
+        let longest = format!("The longest wait was {}.", millis(longest));
+        (Tone::Good, "PACED", Some(longest), "keep the callers' timeouts above that.")
     };
-    document.lead(Headline { detail: Some(next), ..Headline::new(tone, verdict, sentence) }, []);
+    document.lead(Headline { detail, next: Some(next.to_owned()), ..Headline::new(tone, verdict, sentence) }, []);
 }

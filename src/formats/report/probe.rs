@@ -47,12 +47,12 @@ fn headline(probe: &ProbeSummary, fit: &FitSummary) -> Headline {
     let queued = probe.slowdown.filter(|_| fit.refusals == 0);
     let next = match (queued, cap.filter(|_| !fit.is_settled() && fit.safe_rate.is_none())) {
         (Some(queued), _) => {
-            Some(format!("Stay under {} a second to keep out of its queue.", number(queued.per_second)))
+            Some(format!("stay under {} a second to keep out of its queue.", number(queued.per_second)))
         }
-        (_, Some(cap)) => Some(format!("A higher `{cap}` may show more.")),
+        (_, Some(cap)) => Some(format!("raise `{cap}`, which may show more.")),
         _ => fit.next_step(),
     };
-    Headline { detail: next, ..Headline::new(tone, verdict, sentence) }
+    Headline { next, ..Headline::new(tone, verdict, sentence) }
 }
 
 fn outcome(summary: &Summary, probe: &ProbeSummary) -> String {

@@ -184,10 +184,10 @@ impl FitSummary {
     /// What to do about it.
     pub fn next_step(&self) -> Option<String> {
         match (self.likely_status, self.safe_rate, &self.best) {
-            (Some(status), ..) => Some(format!("Pass `--status {status}`.")),
-            (_, Some(rate), _) => Some(format!("Stay under {rate}, evenly spaced: no key was refused below that.")),
+            (Some(status), ..) => Some(format!("pass `--status {status}`.")),
+            (_, Some(rate), _) => Some(format!("stay under {rate}, evenly spaced: no key was refused below that.")),
             (.., Some(_)) => {
-                Some("Give this report's `api.toml` to `quotabench pace`, or add jobs to it for `plan`.".to_owned())
+                Some("give this report's `api.toml` to `quotabench pace`, or add jobs to it for `plan`.".to_owned())
             }
             _ => None,
         }

@@ -196,6 +196,9 @@ pub struct Remedy {
     /// That of its dearest change.
     pub lever: Lever,
     pub changes: Vec<String>,
+    /// The place of that change among them.
+    #[serde(default)]
+    pub dearest: usize,
     /// The values of `--set` that make those changes. Empty if `--set` cannot.
     pub set: Vec<String>,
     /// The `pace` command, if the jobs are to share one pacer.

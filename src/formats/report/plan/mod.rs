@@ -72,7 +72,7 @@ fn headline(summary: &Summary, plan: &PlanSummary, worse: &Outlook) -> Headline 
         return Headline { detail, next, ..Headline::new(Tone::Warn, verdict, sentence) };
     }
     let next = match plan.remedies.first() {
-        Some(remedy) => Some(format!("{}.", next_step(&remedy.changes))),
+        Some(remedy) => Some(format!("{}.", next_step(remedy))),
         None if tone == Tone::Good => None,
         None if plan.ruled_out.is_empty() => Some("look for remedies with `--search full`.".to_owned()),
         None => Some("cut the work or loosen its bounds, as no remedy that was tried is enough.".to_owned()),
@@ -81,11 +81,11 @@ fn headline(summary: &Summary, plan: &PlanSummary, worse: &Outlook) -> Headline 
     Headline { detail, next, ..Headline::new(tone, verdict, sentence) }
 }
 
-/// All of a remedy if that is short, or else the change that needs someone else's consent.
-fn next_step(changes: &[String]) -> String {
+/// All of a remedy if that is short, or else its dearest change.
+fn next_step(Remedy { changes, dearest, .. }: &Remedy) -> String {
     const SHORT: usize = 120;
     let all = changes.join("; ");
-    let main = changes.iter().find(|change| change.contains(" raised from ")).or(changes.first());
+    let main = changes.get(*dearest).or(changes.first());
     main.filter(|_| all.len() > SHORT && changes.len() > 1).map_or(all, |main| {
         format!("{main}, with the first remedy's {}", counted(changes.len() as u64 - 1, "other change"))
     })

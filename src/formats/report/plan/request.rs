@@ -2,7 +2,9 @@
 
 use super::wording::{NAME, capitalised, finish, spoken_unit};
 use crate::model::policy::Level;
-use crate::model::summary::{ConductEvidence, JobWork, Need, PlanSummary, Summary, SupportRequest, Verdict};
+use crate::model::summary::{
+    ConductEvidence, JobOutlook, JobWork, Need, PlanSummary, Summary, SupportRequest, Verdict,
+};
 use crate::model::support::job_for_others;
 use crate::model::words::{clipped, count, counted, listed, printable, seconds};
 
@@ -167,9 +169,21 @@ fn reasons(summary: &Summary, plan: &PlanSummary, request: &SupportRequest) -> V
         let finishes = remedy.outlook.jobs.iter().filter(|(_, own)| finish(own).is_some()).filter_map(|(name, own)| {
             Some(format!("; {} then takes {}", job(name), seconds(own.finish_s?.median.ceil())))
         });
+        // A reader who divides the calls by the figure gets a longer time.
+        let outruns_the_rate = |(name, own): (&String, &JobOutlook)| {
+            let mut needs = request.needs.values().filter(|need| need.by_job.contains_key(name));
+            let times = own.finish_s.zip(own.deadline_s);
+            times.is_some_and(|(finish, deadline)| {
+                needs.any(|need| finish.median < 0.9 * deadline * need.need / need.allowance as f64)
+            })
+        };
+        let why = remedy.outlook.jobs.iter().any(outruns_the_rate).then_some(
+            " That is sooner than the rate alone gives, because the first allowance is there at the start. ",
+        );
         format!(
-            "We simulated this work with what we ask for, starting from an unspent allowance, and it fits{}.",
-            finishes.take(3).collect::<String>()
+            "We simulated this work with what we ask for, starting from an unspent allowance, and it fits{}.{}",
+            finishes.take(3).collect::<String>(),
+            why.unwrap_or_default()
         )
     });
     floors.take(2).chain(request.workings.iter().map(|step| plain(step))).chain(sums).chain(simulated).collect()
