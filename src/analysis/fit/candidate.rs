@@ -97,7 +97,7 @@ impl Guess {
     /// Whether it is a limit of its own kind, which times with this much doubt could tell against.
     pub fn is_testable(self, doubt: Span, is_coarse: bool) -> bool {
         let has_real_steps = match self.form {
-            Form::Steps(_) if self.counts_refused => false,
+            Form::Steps(_) if self.counts_refused || (is_coarse && self.rate.period() < doubt * 2) => false,
             Form::Steps(anchor) => self.capacity >= self.rate.count() + u64::from(anchor == Anchor::Clock),
             _ => true,
         };

@@ -78,6 +78,8 @@ pub struct Evidence {
     pub samples: Vec<Sample>,
     /// The doubt of an ordinary sample.
     pub doubt: Span,
+    /// How much the way to the server and back varies.
+    pub jitter: Span,
     /// Whether times are in whole seconds, or worse.
     pub is_coarse: bool,
     pub classes: Classes,
@@ -152,6 +154,7 @@ impl Evidence {
         Self {
             samples: Vec::new(),
             doubt,
+            jitter: delay - fastest,
             is_coarse,
             classes,
             shows_overlap,

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::candidate::{Candidate, Form, Guess};
-use super::evidence::Evidence;
+use super::evidence::{Evidence, Sample};
+use super::round::count_price;
 use super::safe_rate::safe_rate;
 use super::search::Scored;
 use super::{CLOSE_SHARE, Fitted, api_file, misfit};
@@ -18,9 +19,10 @@ use crate::model::summary::{FitQuality, FitSummary, FittedLimit, FittedPolicy};
 use crate::model::time::Span;
 
 const MOST_RIVALS: usize = 5;
-/// The most near misses of a fit in whole seconds, as a share of the rarer outcome.
-const MOST_UNFORESEEN: f64 = 0.25;
+/// The most near misses of a fit in whole seconds, as a share of the rarer outcome: of any, and of a sound bucket.
+const MOST_UNFORESEEN: [f64; 2] = [0.25, 0.5];
 const FEW_REFUSALS: usize = 5;
+const COARSE_TIMES: &str = "Times in whole seconds blur bursts and short windows; log milliseconds to sharpen them.";
 
 pub fn conclude(
     attempts: &[Attempt],
@@ -56,7 +58,10 @@ pub fn conclude(
         status,
         best,
         rivals: policies.take(MOST_RIVALS).map(|(rival, _)| rival).collect(),
-        notes: families.values().next().map(|family| caveats(family, evidence)).unwrap_or_default(),
+        notes: match families.values().next() {
+            Some(family) => caveats(family, evidence),
+            None => Vec::from_iter((evidence.is_coarse && refusals > 0).then(|| COARSE_TIMES.to_owned())),
+        },
         safe_rate: is_unsure.then(|| safe_rate(evidence)).flatten(),
         likely_status: None,
     };
@@ -79,15 +84,36 @@ fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQ
         if limit.form == Form::Bucket && evidence.is_coarse { limit.rate.time_for(4) } else { limit.window() }
     };
     let is_blurred = candidate.limits.iter().any(|limit| !limit.is_cap() && grain(limit) < vantage.precision * 4);
+    let is_counted_success =
+        |one: &Sample| !one.refused && candidate.limits.iter().any(|limit| limit.units.of(one.class()) > 0);
+    // A bucket gives room back between the ticks, so even the true one has many. One that outlasts them is tested.
+    let is_sound_bucket = misfit.errors() == 0
+        && matches!(candidate.limits[..], [only] if only.form == Form::Bucket && only.window() >= vantage.precision * 2);
+    // Some count fits any one outage, so only a plain window with a round one speaks for a quota.
+    let oddness =
+        |limit: &Guess| if limit.is_bucket() || limit.counts_refused { 1.0 } else { count_price(limit.capacity) };
+    let oddness = candidate.limits.iter().map(oddness).fold(0.0, f64::max);
+    let oddness = if may_be_an_outage(candidate, evidence) { oddness } else { 0.0 };
+    let is_blurred = is_blurred || oddness > 0.2;
     match (f64::from(misfit.errors()) / dullest, misfit.of_outcomes() / dullest, missed_starts) {
+        _ if oddness > 0.5 => FitQuality::NothingFits,
+        _ if misfit.contradicted as usize * 3 > evidence.count(is_counted_success) => FitQuality::NothingFits,
         // Coarse times let nearly any limit pass without an outright error.
-        _ if evidence.is_coarse && unforeseen > MOST_UNFORESEEN => FitQuality::NothingFits,
+        _ if evidence.is_coarse && unforeseen > MOST_UNFORESEEN[usize::from(is_sound_bucket)] => {
+            FitQuality::NothingFits
+        }
         (..CLOSE_SHARE, ..0.15, ..0.15) if !is_blurred => FitQuality::Close,
         (..CLOSE_SHARE, ..0.4, _) => FitQuality::Rough,
         (..0.08, ..0.4, _) if is_blurred => FitQuality::Rough,
         (..0.25, ..0.4, _) if !counts_strays && misfit::leaves_only_strays(candidate, evidence) => FitQuality::Rough,
         _ => FitQuality::NothingFits,
     }
+}
+
+/// Whether refusals began only once, and the limit was never seen to fill again.
+fn may_be_an_outage(candidate: &Candidate, evidence: &Evidence) -> bool {
+    evidence.count(|sample| sample.starts_run) == 1
+        && candidate.limits.iter().any(|limit| limit.window() > evidence.span())
 }
 
 /// Odd figures are no reason to rule a candidate out, but a limit or a setting that explains nothing is.
@@ -158,6 +184,7 @@ fn caveats(family: &[&Scored], evidence: &Evidence) -> Vec<String> {
             "So few refusals fit many policies; treat these figures as a first guess.",
         ),
         (outlasts, "A window longer than the traffic fits too, so the period is a guess."),
+        (may_be_an_outage(best, evidence), "Refusals began only once, so an outage would look the same."),
         (
             best.limits.iter().any(|limit| limit.capacity == 1 && !limit.is_cap()),
             "With room for one request, the algorithms behave alike.",
@@ -165,7 +192,7 @@ fn caveats(family: &[&Scored], evidence: &Evidence) -> Vec<String> {
         (varies(|limit| limit.counts_refused.into()), "The traffic does not show whether refused attempts count."),
         (restacks, "The traffic does not show whether an attempt that one limit refuses spends the others."),
         (varies(|limit| limit.sharing as u8), "The traffic does not show whether keys share a budget."),
-        (evidence.is_coarse, "Times in whole seconds blur bursts and short windows; log milliseconds to sharpen them."),
+        (evidence.is_coarse, COARSE_TIMES),
     ];
     caveats.into_iter().filter(|&(applies, _)| applies).map(|(_, text)| text.to_owned()).collect()
 }

@@ -17,10 +17,12 @@ const NEAR_MISS_COSTS: (f64, f64) = (0.4, 0.15);
 const COARSE_NEAR_MISS_COSTS: (f64, f64) = (0.15, 0.15);
 /// The cost of disagreeing with every announced wait. Servers' waits are often wrong, so they only break ties.
 const WAITS_COST: f64 = 1.5;
+const CONTRADICTION_SURCHARGE: f64 = 2.0;
 const MOST_OVERTAKING: usize = 64;
 /// How far off the likeliest instants are, and how far in whole seconds, where only their order places them.
 const LIKELIEST: Span = Span::from_micros(500);
 const COARSE_LIKELIEST: Span = Span::from_millis(120);
+const STEADY_NETWORK: Span = Span::from_millis(5);
 const CHECKPOINTS: usize = 16;
 
 /// The cost so far at each checkpoint of the evidence.
@@ -39,6 +41,8 @@ pub struct Misfit {
     /// The limits that foresee some refusal, as bits.
     causes: u8,
     near_misses: f64,
+    /// The share of them that the network's jitter accounts for, which says nothing of one candidate against another.
+    excused: f64,
     waits: u32,
     wrong_waits: u32,
     pub progress: RunningCost,
@@ -59,8 +63,14 @@ impl Misfit {
         f64::from(self.errors()) + self.near_misses
     }
 
+    /// Under jitter, a limit that is a little too tight foresees more refusals. That must not make up for the
+    /// successes that it forbids.
+    fn weighed(&self) -> f64 {
+        self.of_outcomes() + self.excused * (CONTRADICTION_SURCHARGE * f64::from(self.contradicted) - self.near_misses)
+    }
+
     pub fn cost(&self) -> f64 {
-        self.of_outcomes() + WAITS_COST * f64::from(self.wrong_waits) / f64::from(self.waits.max(1))
+        self.weighed() + WAITS_COST * f64::from(self.wrong_waits) / f64::from(self.waits.max(1))
     }
 
     pub fn of(candidate: &Candidate, evidence: &Evidence, part: Portion) -> Self {
@@ -75,7 +85,11 @@ impl Misfit {
         part: Portion,
         bounds: &RunningCost,
     ) -> Result<Self, usize> {
-        let (mut misfit, mut loose) = (Self::default(), replay(candidate, evidence));
+        // Only a limit that has earned its place gets the benefit of the doubt, for its figures.
+        let is_excused = part == Portion::All && !evidence.is_coarse;
+        let excused = 1.0 - STEADY_NETWORK.secs_f64() / evidence.jitter.max(STEADY_NETWORK).secs_f64();
+        let (mut misfit, mut loose) =
+            (Self { excused: if is_excused { excused } else { 0.0 }, ..Self::default() }, replay(candidate, evidence));
         let reach = reach(candidate);
         let (off, costs) = match evidence.is_coarse {
             true => (COARSE_LIKELIEST.min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS),
@@ -113,7 +127,7 @@ impl Misfit {
                     *has_missed = sample.refused;
                 }
             }
-            let (checkpoint, cost) = (at * CHECKPOINTS / evidence.samples.len(), misfit.of_outcomes() as f32);
+            let (checkpoint, cost) = (at * CHECKPOINTS / evidence.samples.len(), misfit.weighed() as f32);
             if cost > bounds[checkpoint] {
                 return Err(at);
             }

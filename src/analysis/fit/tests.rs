@@ -225,3 +225,37 @@ fn times_at_the_ends_of_the_clock_do_not_panic() {
     let attempts = [(0, admitted), (0, refused), (u64::MAX, admitted), (u64::MAX, refused)].map(at);
     assert_eq!(fit(&attempts, Vantage::CLIENT).summary.refusals, 2);
 }
+
+/// Every `gap` milliseconds.
+fn evenly(trial: &mut Trial, count: u64, gap: u64) -> Vec<Attempt> {
+    (0..count).map(|n| trial.send(trial.start + Span::from_millis(n * gap), 0)).collect()
+}
+
+#[test]
+fn one_outage_is_not_taken_for_a_quota() {
+    let mut attempts = evenly(&mut fixed("100/s"), 400, 200);
+    attempts[317..].iter_mut().for_each(|attempt| attempt.outcome = Outcome::Refused);
+    let summary = fit(&attempts, Vantage::CLIENT).summary;
+    assert_eq!((summary.quality, summary.safe_rate), (FitQuality::NothingFits, None), "{}", summary.headline());
+}
+
+#[test]
+fn a_safe_rate_does_not_count_on_the_first_burst() {
+    let mut trial = Trial::limited("rate = '1/s', algorithm = 'token-bucket', burst = 60");
+    trial.servers.push(trial.servers[0].clone());
+    let rate = fit(&evenly(&mut trial, 600, 200), Vantage::CLIENT).summary.safe_rate.unwrap();
+    assert!((1.0..2.0).contains(&rate.per_second()), "{rate}");
+}
+
+#[test]
+fn a_bucket_with_two_dear_routes_is_recovered() {
+    let mut trial = Trial::of(
+        "limits.one = { rate = '15/s', algorithm = 'token-bucket', burst = 60 }\n[api.operations]\n\
+         list = { kind = 'read', method = 'GET' }\nsearch = { kind = 'read', method = 'GET', costs.one = 4 }\n\
+         create = { kind = 'write', method = 'POST', costs.one = 9 }",
+        1,
+    );
+    let attempts = evenly(&mut trial, 500, 170);
+    let Fitted { policy, summary } = super::fit(&attempts, &trial.truth.operations, Vantage::CLIENT, &[]);
+    assert!(policy.is_some_and(|policy| trial.is_recovered_by(&policy)), "{}", summary.headline());
+}

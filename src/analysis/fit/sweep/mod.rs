@@ -4,6 +4,8 @@
 //! ceiling gives the use at every decision, and the best ceiling is the one that best parts the
 //! successes from the refusals.
 
+mod costs;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -13,7 +15,7 @@ use tiny_sort::stable::{sort_by, sort_by_key};
 
 use super::candidate::{Candidate, Form, Guess};
 use super::evidence::{Evidence, Portion};
-use super::routes::{ClassSet, RouteCosts, has_class};
+use super::routes::has_class;
 use super::{misfit, round};
 use crate::engine::limiter::Meter;
 use crate::model::policy::Anchor;
@@ -28,13 +30,11 @@ const KEPT_PER_FORM: usize = 2;
 const KEPT: [usize; 2] = [20, 6];
 const COARSE_STEP: f64 = 1.07;
 const FINE_STEP: f64 = 1.01;
-/// Routes are tried alone, and at a cost of their own, if they are among this many most refused.
-const MOST_SINGLED_OUT: usize = 5;
+
 /// Costs can bend a limit to fit anything a little, so they must cut its errors to this share,
 /// or to twice that for a limit alone.
 pub const COSTS_MUST_LEAVE: f64 = 0.3;
 const MOST_COST_ROUNDS: usize = 3;
-const USUAL_COSTS: [u64; 11] = [1, 2, 3, 4, 5, 6, 8, 10, 20, 25, 50];
 
 /// Which refusals the new limit counts, beside the successes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -124,6 +124,8 @@ impl<'a> LimitSweep<'a> {
             let mut forms = IndexSet::new();
             starts.retain(|start| forms.insert(start.limit.form));
             starts.truncate(if self.holds_any { 1 } else { 4 });
+            let is_lost = !self.holds_any && to_beat > f64::from(self.to_explain) * COSTS_MUST_LEAVE.powi(2);
+            starts.extend(is_lost.then(|| self.bucket_with_costs(best.limit)).flatten());
             // Better costs can show a better period, and that better costs again.
             let mut costed = Vec::new();
             for _ in 0..if self.holds_any { 1 } else { MOST_COST_ROUNDS } {
@@ -164,75 +166,6 @@ impl<'a> LimitSweep<'a> {
             is_kept
         });
         found
-    }
-
-    /// The sets of routes that the open refusals make worth trying.
-    fn groups(&self) -> IndexSet<ClassSet> {
-        let mut counts: Vec<_> = (0..self.evidence.classes.count()).map(|class| (class, 0.0, 1.0)).collect();
-        for (sample, &is_open) in self.evidence.samples.iter().zip(&self.open) {
-            let (_, open, all) = &mut counts[sample.class()];
-            (*open, *all) = (*open + f64::from(is_open), *all + f64::from(is_open || !sample.refused));
-        }
-        sort_by(&mut counts, |a, b| b.1.total_cmp(&a.1));
-        let mut groups = self.evidence.classes.groups(counts.iter().take(MOST_SINGLED_OUT).map(|count| count.0));
-        // The routes that are refused far more often than the rest.
-        sort_by(&mut counts, |a, b| (b.1 / b.2).total_cmp(&(a.1 / a.2)));
-        let share = |place: usize| counts[place].1 / counts[place].2 + 0.01;
-        let drop = |&place: &usize| share(place - 1) / share(place);
-        let split = (1..counts.len()).max_by(|a, b| drop(a).total_cmp(&drop(b)));
-        groups.extend(split.map(|split| counts[..split].iter().map(|count| 1 << count.0).sum::<ClassSet>()));
-        groups
-    }
-
-    /// Changes the costs of one group of routes at a time, and then of all the dear ones, for as long as that helps.
-    fn with_best_costs(&mut self, mut best: Proposal, groups: &IndexSet<ClassSet>) -> Proposal {
-        self.select(best.limit);
-        let classes = &self.evidence.classes;
-        for _ in 0..MOST_SINGLED_OUT {
-            let before = best.limit;
-            for &set in groups {
-                let own = best.limit.units;
-                let with = |cost, factor| {
-                    classes.units(|class| if has_class(set, class) { cost } else { own.of(class) * factor })
-                };
-                // Half a unit more or less, which takes doubling the rest.
-                let twice = own.of(set.trailing_zeros() as usize) * 2;
-                let halves = [twice + 1, twice.saturating_sub(1)].map(|cost| with(cost, 2));
-                best = self.best_among(best, USUAL_COSTS.map(|cost| with(cost, 1)).into_iter().chain(halves).flatten());
-            }
-            let own = best.limit.units;
-            let all = [(1.0, 1.0), (1.0, -1.0), (1.0, 2.0), (0.75, 0.0), (1.25, 0.0), (1.5, 0.0), (2.0, 0.0)];
-            let changed = all.into_iter().filter_map(|(factor, more): (f64, f64)| {
-                let dearer = |cost: u64| if cost > 1 { (cost as f64 * factor + more).round() as u64 } else { cost };
-                classes.units(|class| dearer(own.of(class)))
-            });
-            // The same proportions in smaller numbers.
-            let least = (0..classes.count()).map(|class| own.of(class)).min().unwrap_or(1).max(1);
-            let reduced = [1, 2].map(|base| classes.units(|class| (own.of(class) * base + least / 2) / least));
-            best = self.best_among(best, changed.chain(reduced.into_iter().flatten()));
-            if best.limit == before {
-                break;
-            }
-        }
-        best
-    }
-
-    /// The best of `from`, and of the same limit with each of these costs.
-    fn best_among(&mut self, from: Proposal, costs: impl Iterator<Item = RouteCosts>) -> Proposal {
-        let mut admitted = vec![0; self.evidence.classes.count()];
-        self.spends.iter().for_each(|spend| admitted[spend.class] += u64::from(!spend.refused));
-        let total = |units: RouteCosts| (0..).zip(&admitted).map(|(class, n)| units.of(class) * n).sum::<u64>() as f64;
-        let (mut best, limit) = (from, from.limit);
-        for units in costs.filter(|&units| units != limit.units) {
-            // Dearer routes need a faster refill.
-            let pace = limit.rate.per_second() * total(units) / total(limit.units);
-            let refills = limit.is_bucket().then(|| round::rates(pace * 0.75, pace * 1.15, COARSE_STEP));
-            for rate in refills.into_iter().flatten().chain([limit.rate]) {
-                let [tried, _] = self.pass(Guess { rate, units, ..limit }, CountedRefusals::default());
-                best = if tried.score < best.score { tried } else { best };
-            }
-        }
-        best
     }
 
     /// Takes the samples that `base` counts, each in its budget.
@@ -284,7 +217,9 @@ impl<'a> LimitSweep<'a> {
         for &(period, offset) in periods.iter().filter(|&&(period, _)| period * 2 <= span && !counting.own) {
             let count = pace * period.secs_f64();
             let counts = [(0.7, 0.9), (0.9, 1.1), (1.1, 1.4)].map(|(low, high)| (count * low, count * high));
-            for rate in counts.iter().filter_map(|&(low, high)| Rate::new(round::roundest_count(low, high)?, period)) {
+            let counts = counts.iter().filter_map(|&(low, high)| round::roundest_count(low, high));
+            let counts: IndexSet<_> = counts.chain([count.floor() as u64, count.ceil() as u64]).collect();
+            for rate in counts.into_iter().filter_map(|count| Rate::new(count, period)) {
                 steps.push(pass(Form::Steps(Anchor::FirstRequest), rate, Span::ZERO)[0]);
                 steps.extend(offset.map(|offset| pass(Form::Steps(Anchor::Clock), rate, offset)[0]));
             }
