@@ -26,6 +26,12 @@ pub struct PlanArgs {
     /// Take the jobs from a log, or from the folder of a saved check, mock or pace run. Repeat it for more logs
     #[arg(long, value_name = "LOG|RUN")]
     from: Vec<PathBuf>,
+    /// Read this job of the log as a batch, which goes as fast as it is allowed until its work is done
+    #[arg(long, value_name = "JOB", requires = "from")]
+    batch: Vec<String>,
+    /// Read this job of the log as a stream, whose calls arrive whatever happens
+    #[arg(long, value_name = "JOB", requires = "from")]
+    stream: Vec<String>,
     /// Plan N times the work, such as 3 or 1.5
     #[arg(long, value_name = "N", value_parser = percent)]
     scale: Option<u64>,
@@ -81,10 +87,24 @@ pub async fn run(args: PlanArgs, interrupt: &Interrupt) -> Result<Exit, Failure>
         SearchEffort::Full => Search::Full,
     };
     let options = PlanOptions { seeds: args.seeds, start: args.start_at, search };
-    let PlanArgs { from, reading, scale, deadline, evidence, sweep, all_attempts, .. } = args;
+    let PlanArgs {
+        batch: batches, stream: streams, from, reading, scale, deadline, evidence, sweep, all_attempts, ..
+    } = args;
     let (scenario, overrides) = (args.scenario.scenario, args.scenario.overrides.set);
-    let request =
-        PlanRequest { scenario, overrides, from, reading, scale, deadline, evidence, sweep, options, all_attempts };
+    let request = PlanRequest {
+        scenario,
+        overrides,
+        from,
+        reading,
+        batches,
+        streams,
+        scale,
+        deadline,
+        evidence,
+        sweep,
+        options,
+        all_attempts,
+    };
     let checked = interrupt.unless_set(off_thread(move || request.check())).await?;
     let session = args.output.begin(&checked.name, interrupt)?;
     session.deliver(plan::run(checked, &session.invocation).await?)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 
 use crate::analysis::audit::Audit;
-use crate::analysis::plan::{LoggedTraffic, Recovered};
+use crate::analysis::plan::{KnownShapes, LoggedTraffic, Recovered};
 use crate::commands::audit::{self, AuditRequest};
 use crate::commands::traffic_file::traffic_base;
 use crate::formats::results::read_summary;
@@ -44,13 +44,12 @@ fn open(path: &Path) -> anyhow::Result<(PathBuf, Option<Summary>)> {
     Ok((folder.join("attempts.csv"), Some(summary)))
 }
 
-/// `has_batch` if the user has given a deadline.
 pub fn read(
     api: &str,
     overrides: &[String],
     from: &[PathBuf],
     reading: &logs::Options,
-    has_batch: bool,
+    mut known: KnownShapes,
 ) -> Result<LoggedWorkload, Failure> {
     // A new figure for a limit is a question about the future: the log was made under the old one.
     let (presets, others): (Vec<_>, Vec<_>) = overrides.iter().cloned().partition(|set| set.starts_with("api.preset="));
@@ -101,7 +100,14 @@ pub fn read(
         let job = toml::Table::from_iter([("deadline".to_owned(), deadline)]);
         base.insert("jobs".to_owned(), toml::Table::from_iter([(PROGRAM.to_owned(), job.into())]).into());
     }
-    let mut recovered = traffic.scenario(&base, &log.names, &log.routes, has_batch || check.is_some());
+    known.has_batch |= check.is_some();
+    let mut recovered = traffic.scenario(&base, &log.names, &log.routes, &known);
+    if let Some(job) = known.batches.iter().chain(&known.streams).find(|job| !recovered.jobs.contains_key(*job)) {
+        let logged = listed(recovered.jobs.keys(), 8);
+        return Err(Failure::bad_input(format!("the jobs of --from are {logged}, and \"{job}\" is none of them")));
+    } else if let Some(job) = known.batches.iter().find(|job| known.streams.contains(job)) {
+        return Err(Failure::bad_input(format!("\"{job}\" cannot be both a --batch and a --stream")));
+    }
     let absent = listed(stated.workload.bounded_jobs().filter(|job| !recovered.jobs.contains_key(*job)), 3);
     if !absent.is_empty() {
         let logged = listed(recovered.jobs.keys(), 8);

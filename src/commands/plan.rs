@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use crate::analysis::plan::{Observer, PlanOptions, PlanProgress, Planner, Simulation, SweepValues, Variant};
+use crate::analysis::plan::{
+    KnownShapes, Observer, PlanOptions, PlanProgress, Planner, Simulation, SweepValues, Variant,
+};
 use crate::commands::Invocation;
 use crate::commands::logged_workload::{self, LoggedWorkload};
 use crate::commands::run::explain_client;
@@ -19,7 +21,7 @@ use crate::model::policy::Rule;
 use crate::model::summary::{Command, ConductEvidence, PlanSummary, Summary, Verdict};
 use crate::model::support::{SupportDetails, shown_by};
 use crate::model::time::{Span, Time};
-use crate::model::words::{count, listed, share, shell_word};
+use crate::model::words::{count, listed, printable, share, shell_word};
 use crate::model::workload::Traffic;
 use crate::net::clock;
 use crate::net::signals::off_thread;
@@ -37,6 +39,9 @@ pub struct PlanRequest {
     /// Logs or a saved run, whose workload takes the place of the scenario's.
     pub from: Vec<PathBuf>,
     pub reading: logs::Options,
+    /// The jobs of a log that are to be read as batches, and as streams.
+    pub batches: Vec<String>,
+    pub streams: Vec<String>,
     /// In percent.
     pub scale: Option<u64>,
     pub deadline: Option<Span>,
@@ -62,10 +67,16 @@ pub struct CheckedPlan {
 
 impl PlanRequest {
     pub fn check(self) -> Result<CheckedPlan, Failure> {
-        let read = || {
-            logged_workload::read(&self.scenario, &self.overrides, &self.from, &self.reading, self.deadline.is_some())
+        let known = KnownShapes {
+            has_batch: self.deadline.is_some(),
+            batches: self.batches.clone(),
+            streams: self.streams.clone(),
         };
-        let logged = (!self.from.is_empty()).then(read).transpose()?;
+        let read = || logged_workload::read(&self.scenario, &self.overrides, &self.from, &self.reading, known);
+        let mut logged = (!self.from.is_empty()).then(read).transpose()?;
+        if let Some(logged) = logged.as_mut().filter(|_| self.scale.is_some() || self.deadline.is_some()) {
+            logged.warnings.extend(logged.recovered.undecided.iter().take(3).map(|job| undecided(job)));
+        }
         self.check_with(logged).or_bad_input()
     }
 
@@ -134,6 +145,15 @@ impl PlanRequest {
         let flags: String = flags.map(|(flag, value)| format!(" --{flag} {}", shell_word(value))).collect();
         format!("quotabench pace {} --upstream \"$API_URL\"{flags}", shell_word(file))
     }
+}
+
+fn undecided(job: &str) -> String {
+    let job = printable(job);
+    format!(
+        "\"{job}\" keeps a steady pace, as both a timer and a paced batch do. It is read as a stream: `--scale` raises \
+         its rate, and it has no deadline. Pass `--batch {0}` or `--stream {0}` to settle that.",
+        shell_word(&job)
+    )
 }
 
 /// What `--set` puts in a request may be a secret.

@@ -223,6 +223,33 @@ fn lost_calls_lie_between_every_guessed_retry_and_none() {
 }
 
 #[test]
+fn a_late_retry_is_no_sure_loss_and_a_chance_repeat_no_sure_retry() {
+    let home = Home::with_scenario(TWO_LIMITS);
+    let cases = [("a", 300, [0, 0]), ("", 300, [0, 1]), ("", 120, [0, 1]), ("", 2, [0, 0])];
+    for (out, (key, later, lost)) in cases.into_iter().enumerate() {
+        let rows =
+            [(0, 429), (later, 200)].map(|(at, status)| format!("{},{status},{key},GET /rows/7\n", 1_800_000_000 + at));
+        home.write("log.csv", format!("start,status,idempotency_key,request\n{}", rows.concat()));
+        let audit = home.run(&format!("audit log.csv --api scenario.toml --json --out {out}")).json()["audit"].take();
+        assert_eq!([&audit["lost_at_least"], &audit["lost_at_most"]], lost, "{key:?} after {later} s");
+    }
+}
+
+#[test]
+fn an_error_status_that_the_stated_limits_explain_does_not_pass() {
+    let home = Home::with_scenario("[api.limits.only]\nrate = '3/10s'");
+    for (out, refused, code) in [("over", [3, 8, 13, 18, 23], 3), ("within", [0, 7, 9, 16, 23], 0)] {
+        let status = |turn: u64| if refused.contains(&turn) { 400 } else { 200 };
+        let gap = if code == 0 { 4000 } else { 100 };
+        let rows = (0..25)
+            .map(|turn| format!("{},{}\n", 1_800_000_000_001 + turn / 5 * 60_000 + turn % 5 * gap, status(turn)));
+        home.write("log.csv", format!("start,status\n{}", rows.collect::<String>()));
+        let run = home.run(&format!("audit log.csv --api scenario.toml --out {out}")).exits(code);
+        run.says(if code == 0 { "None of 25" } else { "--status 400" });
+    }
+}
+
+#[test]
 fn a_log_that_cannot_be_read_leaves_nothing_behind() {
     let home = Home::new();
     home.write("empty.log", "");

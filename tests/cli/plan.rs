@@ -24,7 +24,7 @@ work = [{ op = "contacts.update", calls = 400 }, { op = "contacts.delete", calls
 [support]
 account = "ACME-4411"
 reason = "We keep 48,000 contacts in step with our shop"
-contact = "Dana Reyes, dana@example.test"
+contact = "Integrations, api@example.test"
 "#;
 
 #[test]
@@ -238,4 +238,17 @@ fn a_plan_with_no_limits_promises_no_room_to_grow() {
     let home =
         Home::with_scenario("[api.operations.op]\nkind = 'read'\n[jobs.sync]\nwork = [{ op = 'op', calls = 5 }]");
     assert!(!home.run("plan scenario.toml").exits(0).says("has no limits").stdout.contains("can grow"));
+}
+
+#[test]
+fn a_steady_job_of_a_log_is_read_as_the_user_says() {
+    let home = Home::new();
+    let rows = (0..100_u64).map(|call| format!("{},export,/contacts.update,200\n", 1_800_000_000_001 + call * 1500));
+    home.write("log.csv", format!("start,job,path,status\n{}", rows.collect::<String>()));
+    let plan = |flags: &str| home.run(&format!("plan partner --from log.csv --search off --scale 3 {flags}"));
+    plan("--out a").exits(1).says("--batch export");
+    let batch = plan("--batch export --json --out b").exits(0).json();
+    assert_eq!(batch["jobs"]["export"]["finish_s"].as_f64().map(f64::round), Some(449.0));
+    assert_eq!(plan("--stream export --json --out c").exits(1).json()["warnings"], serde_json::json!([]));
+    plan("--batch exports --out d").exits(2).says("the jobs of --from are export");
 }

@@ -1,5 +1,6 @@
 //! Settles what a log is replayed against: the stated policy with its gaps filled, or else a fitted one.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
@@ -8,6 +9,7 @@ use tiny_sort::stable::sort_by_key;
 use super::stretch::{guessed_algorithms, stamped_at_end, with_best_algorithms};
 use super::{Route, Row};
 use crate::analysis::fit::{self, Fitted};
+use crate::engine::limiter::Replay;
 use crate::model::attempt::{Attempt, Vantage};
 use crate::model::outcome::Outcome;
 use crate::model::policy::{Kind, Operation, OperationId, Policy};
@@ -15,6 +17,8 @@ use crate::model::summary::FitQuality;
 
 /// With fewer answers than this, a status is not taken for a limiter's.
 const FEWEST_OF_A_STATUS: usize = 5;
+/// The commonest error statuses that are held against the stated limits.
+const MOST_STATUSES: usize = 4;
 
 pub struct Basis {
     pub policy: Policy,
@@ -25,6 +29,8 @@ pub struct Basis {
     /// Whether times that could be starts or ends are read as ends.
     pub is_stamped_at_end: bool,
     pub assumptions: Vec<String>,
+    /// If nothing was read as refused: an error status whose answers a limit accounts for.
+    pub likely_status: Option<u16>,
     /// The stretch that it was settled on, as it is now read, with each route as one of `logged`.
     attempts: Vec<Attempt>,
     logged: LoggedOperations,
@@ -86,6 +92,7 @@ impl Basis {
                 is_sure: false,
                 is_stamped_at_end: false,
                 assumptions: Vec::new(),
+                likely_status: None,
                 attempts: rows.iter().map(|row| logged.label(row)).collect(),
                 logged: logged.clone(),
                 vantage,
@@ -121,7 +128,8 @@ impl Basis {
         let attempts: Vec<Attempt> = rows.iter().map(|row| row.attempt).collect();
         let (policy, misfits) = with_best_algorithms(&self.policy, &attempts, self.vantage);
         let assumptions = Vec::from_iter(guessed_algorithms(&self.policy, &policy));
-        Self { policy, is_sure: assumptions.is_empty(), assumptions, misfits, ..self }
+        let settled = Self { policy, is_sure: assumptions.is_empty(), assumptions, misfits, ..self };
+        Self { likely_status: settled.find_likely_status(&attempts), ..settled }
     }
 
     fn fit(&self, attempts: &[Attempt]) -> Fitted {
@@ -131,13 +139,23 @@ impl Basis {
     fn fitted(self) -> Self {
         let mut fitted = self.fit(&self.attempts);
         let summary = &mut fitted.summary;
-        summary.likely_status = (summary.refusals == 0).then(|| self.likely_status()).flatten();
+        let likely_status = self.find_likely_status(&self.attempts);
+        summary.likely_status = likely_status;
         let misfits = summary.best.as_ref().map_or(summary.refusals, |best| best.unexplained + best.contradicted);
-        Self { policy: fitted.policy.clone().unwrap_or(self.policy), misfits, fitted: Some(fitted), ..self }
+        Self {
+            policy: fitted.policy.clone().unwrap_or(self.policy),
+            misfits,
+            fitted: Some(fitted),
+            likely_status,
+            ..self
+        }
     }
 
-    /// An error status whose answers a limit accounts for.
-    fn likely_status(&self) -> Option<u16> {
+    /// By the policy's limits, for which `listed` has the attempts, or else by any that fit.
+    fn find_likely_status(&self, listed: &[Attempt]) -> Option<u16> {
+        if listed.iter().any(|attempt| attempt.outcome == Outcome::Refused) {
+            return None;
+        }
         let (mut last, mut counts) = (HashMap::default(), BTreeMap::<u16, (usize, usize)>::new());
         for attempt in &self.attempts {
             let before = last.insert(attempt.caller.key, attempt.status);
@@ -146,14 +164,25 @@ impl Basis {
                 (*count, *repeats) = (*count + 1, *repeats + usize::from(before == Some(Some(status))));
             }
         }
-        // A fit is costly, and a limiter's refusals come in runs, which stray errors do not.
-        counts.retain(|_, &mut (count, repeats)| count >= FEWEST_OF_A_STATUS && repeats * 3 >= count);
-        let (status, _) = counts.into_iter().max_by_key(|&(_, (count, _))| count)?;
-        let refusing = |attempt: &Attempt| Attempt {
-            outcome: if attempt.status == Some(status) { Outcome::Refused } else { attempt.outcome },
-            ..*attempt
+        let refusing = |attempts: &[Attempt], status| {
+            let outcome = |one: &Attempt| if one.status == Some(status) { Outcome::Refused } else { one.outcome };
+            Vec::from_iter(attempts.iter().map(|one| Attempt { outcome: outcome(one), ..*one }))
         };
-        self.fit(&Vec::from_iter(self.attempts.iter().map(refusing))).policy.map(|_| status)
+        let mut statuses = Vec::from_iter(counts);
+        sort_by_key(&mut statuses, |&(_, (count, _))| Reverse(count));
+        let is_explained = |&&(status, (count, _)): &&(u16, (usize, usize))| {
+            let (unexplained, _) = Replay::misfits(&self.policy, &refusing(listed, status), self.vantage);
+            unexplained * 2 < count as u64
+        };
+        let by_policy =
+            statuses.iter().take(MOST_STATUSES).filter(|_| !self.policy.limits.is_empty()).find(is_explained);
+        // A fit is costly, and a limiter's refusals come in runs, which stray errors do not.
+        let by_fit = || {
+            let in_runs =
+                statuses.iter().find(|&&(_, (count, repeats))| count >= FEWEST_OF_A_STATUS && repeats * 3 >= count);
+            in_runs.filter(|&&(status, _)| self.fit(&refusing(&self.attempts, status)).policy.is_some())
+        };
+        by_policy.or_else(by_fit).map(|&(status, _)| status)
     }
 
     /// The row with the operation that the fitted policy has for its route, as an audit with that policy would read it.

@@ -20,6 +20,8 @@ pub struct Caveats {
     pub is_status_given: bool,
     /// The status of answers that ask to wait, or speak of a limit.
     pub suspect_status: Option<u16>,
+    /// An error status whose answers a limit accounts for.
+    pub likely_status: Option<u16>,
     /// The policy knows some answers by a header or a body that the log lacks.
     pub lacks_details: bool,
     /// The client asked for no more than the stated limits allow, and was refused all the same.
@@ -74,7 +76,7 @@ fn hidden_refusals(summary: &Summary, files: &[LogFile], caveats: Caveats) -> Ve
     // A 403 or nginx's 444 is mostly a matter of permission, but some limiters refuse with them.
     let is_suspect = |&(status, &times): &(&String, &u64)| {
         REFUSING_STATUSES.contains(&status.as_str())
-            || summary.fit.iter().filter_map(|fit| fit.likely_status).any(|likely| likely.to_string() == *status)
+            || caveats.likely_status.is_some_and(|likely| likely.to_string() == *status)
             || (["403", "444"].contains(&status.as_str()) && times * 50 > attempts.sent && times > 2)
     };
     let suspects = summary.statuses.iter().filter(|_| !caveats.is_status_given).filter(is_suspect);

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::{Link, Row};
-use crate::analysis::judge::{EXPECTED_FOR, invites_retry};
+use crate::analysis::judge::invites_retry;
 use crate::model::attempt::{Attempt, Names, Vantage};
 use crate::model::hash::hash;
 use crate::model::order::sort_by_value;
@@ -16,11 +16,17 @@ use crate::model::time::{Span, Time};
 
 /// The most failed attempts that wait for a retry. Past that they are taken as retried, which only widens the bounds.
 const MOST_OPEN: usize = 1 << 16;
+/// How long after its wait a retry can come from a queue of jobs, and from a client that backs off.
+const LATEST: Span = Span::DAY;
+const ON_TIME: Span = Span::from_secs(70);
 
 #[derive(Clone, Copy, Default)]
 struct JobAttempts {
     failed: u64,
     sure_retries: u64,
+    /// The failures that a client might retry, and the requests that then asked on time for the same, as no other did.
+    retriable: u64,
+    clear_repeats: u64,
     /// Those that the linker takes for retries.
     linked: u64,
     /// Those that follow a failure like them. The linker follows only one of several calls that look the same.
@@ -30,7 +36,7 @@ struct JobAttempts {
 pub struct Losses {
     precision: Span,
     jobs: Vec<JobAttempts>,
-    /// By what they look like: when each failed attempt was answered, and until when its retry may come.
+    /// By what they look like: when each failed attempt was answered, and when its wait ended.
     open: HashMap<u64, (usize, VecDeque<(Time, Time)>)>,
     open_count: usize,
 }
@@ -47,37 +53,44 @@ impl Losses {
         let (job, retry) = (&mut self.jobs[attempt.job.index()], attempt.call.filter(|call| call.attempt > 1));
         job.failed += u64::from(attempt.outcome != Outcome::Success);
         job.linked += u64::from(retry.is_some());
-        job.sure_retries += u64::from(retry.is_some_and(|call| call.certain));
-        if let Link::Looks(look) = row.link
-            && (self.open_count > 0 || invites_retry(attempt))
-        {
-            self.follow(
-                attempt,
-                hash((attempt.job, attempt.caller.key, attempt.idempotency.key(), look.to_parts().0[1])),
-            );
+        job.retriable += u64::from(invites_retry(attempt));
+        let is_certain = retry.is_some_and(|call| call.certain);
+        match row.link {
+            Link::Stated(_) => job.sure_retries += u64::from(is_certain),
+            Link::Looks(look) if self.open_count > 0 || invites_retry(attempt) => {
+                let likeness = hash((attempt.job, attempt.caller.key, attempt.idempotency.key(), look.to_parts().0[1]));
+                self.follow(attempt, likeness, is_certain);
+            }
+            Link::Looks(_) => {}
         }
     }
 
-    fn follow(&mut self, attempt: &Attempt, likeness: u64) {
+    fn follow(&mut self, attempt: &Attempt, likeness: u64, is_certain: bool) {
         if let Some((job, failures)) = self.open.get_mut(&likeness) {
             let before = failures.len();
-            while failures.pop_front_if(|&mut (_, until)| until < attempt.sent).is_some() {}
+            while failures.pop_front_if(|&mut (_, due)| due + LATEST < attempt.sent).is_some() {}
             let retried = failures.pop_front_if(|&mut (answered, _)| answered <= attempt.sent + self.precision);
-            self.jobs[*job].alike += u64::from(retried.is_some());
+            if let Some((_, due)) = retried {
+                let (job, is_keyed) = (&mut self.jobs[*job], attempt.idempotency.key().is_some());
+                job.alike += 1;
+                job.sure_retries += u64::from(is_keyed);
+                job.clear_repeats += u64::from(!is_keyed && is_certain && attempt.sent <= due + ON_TIME);
+            }
             self.open_count -= before - failures.len();
             if failures.is_empty() {
                 self.open.remove(&likeness);
             }
         }
         if invites_retry(attempt) {
-            let until = attempt.answered + attempt.wait.span().unwrap_or_default() + EXPECTED_FOR;
+            let due = attempt.answered + attempt.wait.span().unwrap_or_default();
             let (_, failures) = self.open.entry(likeness).or_insert_with(|| (attempt.job.index(), VecDeque::new()));
-            failures.push_back((attempt.answered, until));
+            failures.push_back((attempt.answered, due));
             self.open_count += 1;
         }
         if self.open_count > MOST_OPEN {
             for (_, (job, failures)) in self.open.drain() {
-                self.jobs[job].alike += failures.iter().filter(|&&(_, until)| until >= attempt.sent).count() as u64;
+                self.jobs[job].alike +=
+                    failures.iter().filter(|&&(_, due)| due + LATEST >= attempt.sent).count() as u64;
             }
             self.open_count = 0;
         }
@@ -85,9 +98,15 @@ impl Losses {
 
     /// The jobs that may have lost calls, the worst hit first. Each failed attempt ends a call, unless a retry follows.
     pub fn finish(self, names: &Names) -> IndexMap<String, LostCalls> {
-        let bounds = self.jobs.iter().map(|job| LostCalls {
-            lost_at_least: job.failed.saturating_sub(job.linked.max(job.alike)),
-            lost_at_most: job.failed.saturating_sub(job.sure_retries),
+        let bounds = self.jobs.iter().map(|job| {
+            // A client that retries does so as a rule. A few repeats may be chance.
+            let is_habit = job.clear_repeats * 3 >= (job.retriable - job.sure_retries.min(job.retriable)) * 2;
+            LostCalls {
+                lost_at_least: job.failed.saturating_sub(job.linked.max(job.alike)),
+                lost_at_most: job
+                    .failed
+                    .saturating_sub(job.sure_retries + if is_habit { job.clear_repeats } else { 0 }),
+            }
         });
         let mut lost: IndexMap<_, _> =
             names.jobs.iter().cloned().zip(bounds).filter(|(_, lost)| lost.lost_at_most > 0).collect();

@@ -23,7 +23,7 @@ mod wording;
 
 use std::collections::BTreeMap;
 
-pub use calls::{EXPECTED_FOR, invites_retry};
+pub use calls::invites_retry;
 pub use jitter::COARSEST;
 use ledger::EvidenceNames;
 pub use ledger::Grounds;

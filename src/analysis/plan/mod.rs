@@ -23,7 +23,7 @@ mod trials;
 
 pub use beside::{Harm, Neighbours, UnknownJob};
 pub use change::Variant;
-pub use demand::{LoggedTraffic, Recovered};
+pub use demand::{KnownShapes, LoggedTraffic, Recovered};
 pub use floor::floor;
 use indexmap::IndexMap;
 pub use paper::Unplannable;

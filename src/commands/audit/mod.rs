@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use crate::analysis::audit::{self, Audit, Audited, Basis, Caveats, Demand, Stretch};
-use crate::analysis::plan::LoggedTraffic;
+use crate::analysis::plan::{KnownShapes, LoggedTraffic};
 use crate::commands::Invocation;
 use crate::commands::traffic_file::traffic_base;
 use crate::formats::logs::{self, Causes, DeclaredKey, Legend, Log};
@@ -100,6 +100,7 @@ fn explain(request: &AuditRequest, read: ReadLog, invocation: &Invocation) -> Re
         shows_keys: log.shows_keys,
         is_status_given: request.status.is_some(),
         suspect_status: log.suspect_status,
+        likely_status: basis.likely_status,
         lacks_details: log.may_miss_refusals,
         kept_to_policy: demand.is_some_and(|demand| !demand.is_excessive),
     };
@@ -113,7 +114,7 @@ fn explain(request: &AuditRequest, read: ReadLog, invocation: &Invocation) -> Re
         &traffic_base(request.api.as_deref().zip(scenario.as_ref()), api_toml.is_some()),
         &log.names,
         &log.routes,
-        false,
+        &KnownShapes::default(),
     );
     for (name, text) in [("api.toml", api_toml), ("traffic.toml", Some(jobs.text))] {
         finished.lost = finished.lost.or(text.and_then(|text| write_file(&invocation.folder.join(name), text).err()));

@@ -155,7 +155,8 @@ impl Client {
             slot.next_at = due + pace.time_for(1);
         }
         if let Pace::Rate(pace) = job.pace {
-            job.next_at = due + pace.time_for(1);
+            job.paced_until = job.paced_until.max(due) + pace.time_for(1);
+            job.next_at = job.paced_until - job.head_start;
         }
         let dispatch =
             Dispatch { call, caller: self.callers[call.key.index()], due, sent: now, cost: self.cost_of(&call) };

@@ -67,6 +67,9 @@ pub struct JobState {
     /// The next turn of its own pace, and the last that a wake-up was set for.
     pub next_at: Time,
     pub woken_at: Time,
+    /// When its pace would have had room for all that it has sent, and how far ahead of that a burst may be.
+    pub paced_until: Time,
+    pub head_start: Span,
     first_key: u32,
     keys: usize,
     /// By [`Line`], then by lane. Filled as they are needed.
@@ -93,6 +96,8 @@ impl JobState {
             open: 0,
             next_at: Time::EPOCH,
             woken_at: Time::EPOCH,
+            paced_until: Time::EPOCH,
+            head_start: if let Pace::Rate(pace) = job.pace { pace.time_for(job.pace_burst - 1) } else { Span::ZERO },
             first_key: job.keys.start,
             keys: job.keys.len(),
             queues: Default::default(),

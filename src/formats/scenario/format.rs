@@ -288,6 +288,8 @@ pub struct JobTable {
     pub concurrency: Option<u64>,
     /// `"none"`, `"budget"` or a rate.
     pub pace: Option<Scalar>,
+    /// The attempts that may go at once under a `pace` that is a rate, as from a token bucket (1).
+    pub pace_burst: Option<u64>,
     pub client: Choice<ClientKind>,
     /// Its calls are a log's requests, so none logs in, follows pages or needs a flow's values. Only `plan` takes it.
     pub logged: bool,

@@ -92,12 +92,15 @@ fn job(
                 .map_err(|why| field.at("pace").fault(format!("give \"none\", \"budget\" or a rate: {why}")))?,
         ),
     };
+    let burst = field.at("pace_burst");
+    burst.require(table.pace_burst.is_none() || matches!(pace, Pace::Rate(_)), "this needs a `pace` that is a rate")?;
     Ok(Job {
         name: name.to_owned(),
         keys: keys.chosen(&field.at("key"), table.key.as_deref())?,
         traffic,
         concurrency: field.at("concurrency").count(table.concurrency.unwrap_or(concurrency), MOST_CONCURRENCY)? as u32,
         pace,
+        pace_burst: burst.count(table.pace_burst.unwrap_or(1), MOST_CALLS)?,
         client: table.client.0,
         later: if table.logged { Vec::new() } else { flows.later_steps(table) },
         login: flows.login_of(table).filter(|_| !table.logged),

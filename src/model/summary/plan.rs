@@ -69,7 +69,12 @@ impl LoggedJob {
     }
 
     pub fn agrees(&self) -> bool {
-        self.finish_error() <= 0.15 && self.log.calls.abs_diff(self.simulated.calls) <= self.log.calls.div_ceil(50)
+        // Clients differ in how often they ask again, so only refusals that are all but missing count.
+        let misses_refusals =
+            self.log.refused * 50 > self.log.calls.max(250) && self.simulated.refused * 20 < self.log.refused;
+        self.finish_error() <= 0.15
+            && self.log.calls.abs_diff(self.simulated.calls) <= self.log.calls.div_ceil(50)
+            && !misses_refusals
     }
 }
 

@@ -109,6 +109,8 @@ pub struct Job {
     /// Most attempts in flight. A batch's call also keeps its place while it waits to retry.
     pub concurrency: u32,
     pub pace: Pace,
+    /// The attempts that may go at once under a pace that is a rate.
+    pub pace_burst: u64,
     pub client: ClientKind,
     /// The rest of its flows, in order. `traffic` has only the first operation of each.
     pub later: Vec<LaterStep>,

@@ -32,6 +32,14 @@ impl GapSample {
         pace_of(self.kept.clone())
     }
 
+    /// The middle gap and the range of the middle half, once there are enough to tell.
+    pub fn middle(&self) -> Option<(Span, Span)> {
+        let mut gaps = self.kept.clone();
+        sort(&mut gaps);
+        let quartile = |place: usize| gaps[gaps.len() * place / 4];
+        (gaps.len() >= 10).then(|| (quartile(2), quartile(3) - quartile(1)))
+    }
+
     /// The gap of a timer: more than half have that length, whatever the rest have.
     pub fn tick(&self) -> Option<Span> {
         let mut gaps = self.kept.clone();

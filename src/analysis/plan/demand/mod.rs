@@ -2,9 +2,12 @@
 //!
 //! It reads each row once, in memory that does not grow with the log.
 
+mod bursts;
+mod cadence;
 mod file;
 mod gaps;
 mod habit;
+mod jobs;
 mod retries;
 mod sent;
 mod shape;
@@ -20,6 +23,7 @@ use indexmap::IndexMap;
 pub use file::Recovered;
 use retries::RetryReader;
 use sent::Looks;
+pub use shape::KnownShapes;
 
 use crate::analysis::audit::Audited;
 use crate::model::attempt::{Caller, JobId, KeyId};

@@ -25,6 +25,8 @@ pub struct Sent {
     pub call: CallRef,
     /// Only if other calls look the same, so that `call` means little.
     pub look: Option<u64>,
+    /// The log shows what it asked for, and no other call asked the same.
+    pub is_unique: bool,
     /// The least and the most that a failure can have told the client to wait.
     pub waits: [Span; 2],
 }
@@ -66,7 +68,8 @@ impl Looks {
             (None, _) => [Span::ZERO; 2],
         };
         let (sent, answered) = (attempt.sent, attempt.answered);
-        Sent { sent, answered, called, is_refused, has_failed, call, look, waits }
+        let is_unique = look.is_none() && matches!(row.link, Link::Looks(_));
+        Sent { sent, answered, called, is_refused, has_failed, call, look, is_unique, waits }
     }
 
     fn is_shared(&mut self, look: u64, has_twin: bool) -> bool {

@@ -9,7 +9,7 @@ use super::trace::{LoggedPhase, OperationRun, Trace};
 use super::{Called, LogTerms};
 use crate::engine::limiter::{BudgetKey, Claims, Request};
 use crate::model::attempt::Caller;
-use crate::model::policy::{Algorithm, Limit, PauseScope, Quota};
+use crate::model::policy::{Algorithm, Kind, Limit, PauseScope, Quota};
 use crate::model::time::{Span, Time};
 
 /// A job of the scenario to write.
@@ -22,6 +22,15 @@ pub struct Strand<'a> {
     pub caller: Caller,
     pub sender: &'a RetryReader,
     pub trace: &'a Trace,
+}
+
+/// What the user has said of the jobs.
+#[derive(Clone, Debug, Default)]
+pub struct KnownShapes {
+    /// Some job is a batch.
+    pub has_batch: bool,
+    pub batches: Vec<String>,
+    pub streams: Vec<String>,
 }
 
 /// How hard a phase pressed on a limit, with the other jobs' calls at the time.
@@ -126,11 +135,25 @@ impl<'a> Scene<'a> {
         is_lasting && self.end - trace.end <= (trace.longest_gap * 2).max(whole.scaled(0.05))
     }
 
+    /// Whether it only reads the same things again, with this long between.
+    fn polls(&self, trace: &Trace, gap: Span) -> bool {
+        let writes = |run: &OperationRun| matches!(run.called, Called::Listed(id) if self.setting.policy.operation(id).kind != Kind::Read);
+        let is_slow = gap > Span::from_secs(20);
+        is_slow || (gap >= Span::from_millis(500) && !trace.works_through_a_list() && !trace.runs.iter().any(writes))
+    }
+
+    /// Whether it keeps a steady pace that may be a batch's own, and not a timer's.
+    pub fn may_be_paced(&self, Strand { trace, .. }: &Strand<'_>) -> bool {
+        let is_poll = trace.mean_gap() >= Span::from_secs(4) && self.polls(trace, trace.mean_gap());
+        could_be_batch(trace) && !is_poll && (self.is_even(trace) || trace.scatter() < 0.45)
+    }
+
     fn is_batch(&self, strand: &Strand<'_>) -> bool {
         let trace = strand.trace;
         if !could_be_batch(trace) {
             return false;
-        } else if trace.keeps_its_places_full() {
+        } else if trace.keeps_its_places_full() || trace.cadence.sleep().is_some_and(|sleep| !self.polls(trace, sleep))
+        {
             return true;
         }
         let phases = trace.phases();
@@ -140,10 +163,12 @@ impl<'a> Scene<'a> {
         let is_seldom_refused = trace.refused * 20 < trace.attempts;
         // A pause on the whole key holds a stream up too.
         let stalls = trace.stalls_when_refused() && self.setting.policy.backoff.pause != PauseScope::Key;
+        // After a rush of arrivals, more would come than the limit ever admits.
+        let is_mostly_done = |load| is_seldom_refused || (load < 1.3 && trace.refused * 4 < trace.attempts * 3);
         let binds = |Pressure { load, part, .. }| {
             let is_its_doing = match () {
                 () if strand.sender.never_retries() => false,
-                () if trace.opens_with_a_rush() && load > 0.9 && is_seldom_refused && part > 0.2 => true,
+                () if trace.opens_with_a_rush() && load > 0.9 && is_mostly_done(load) && part > 0.2 => true,
                 () if in_bursts || stalls => part > 0.3,
                 () if is_even => part > 0.5 && load > 0.9 && is_seldom_refused,
                 () if is_regular => part > 0.5,
@@ -161,24 +186,28 @@ impl<'a> Scene<'a> {
         bound_time > 0.3 * trace.mean_gap().secs_f64() * trace.calls as f64
             || (has_steps && (is_regular || in_bursts || trace.calls >= 50))
             || (is_regular && (trace.changes_its_mix() || (is_passing && !is_even)))
+            || (is_regular && trace.works_through_a_list() && (is_passing || self.strands.len() == 1))
     }
 
-    /// For each strand. With `has_batch`, the user has said that one of them is.
-    pub fn batches(&self, has_batch: bool) -> Vec<bool> {
-        let mut batches: Vec<_> = self.strands.iter().map(|strand| self.is_batch(strand)).collect();
-        if !batches.contains(&true) {
-            // With no batch to hold them up, calls that are steady but on no timer are a loop's.
-            for (is_batch, Strand { trace, .. }) in batches.iter_mut().zip(self.strands) {
-                let is_even = self.is_even(trace);
-                let is_loop = if is_even {
-                    has_batch
-                } else {
-                    trace.scatter() < 0.3 && !trace.comes_in_bursts(self.setting.precision)
-                };
-                *is_batch = (has_batch && self.strands.len() == 1) || (could_be_batch(trace) && is_loop);
-            }
-        }
-        batches
+    /// For each strand.
+    pub fn batches(&self, known: &KnownShapes) -> Vec<bool> {
+        let is_open = |strand: &Strand<'_>| !known.streams.contains(&strand.name);
+        let those = |holds: &dyn Fn(&Strand<'_>) -> bool| {
+            let batches: Vec<_> = self.strands.iter().map(|strand| is_open(strand) && holds(strand)).collect();
+            Some(batches).filter(|batches| batches.contains(&true))
+        };
+        // With no batch to hold them up, calls that are steady but on no timer are a loop's.
+        let is_loop = |Strand { trace, .. }: &Strand<'_>| {
+            let is_steady = trace.scatter() < 0.3 && !trace.comes_in_bursts(self.setting.precision);
+            could_be_batch(trace) && is_steady && !self.is_even(trace)
+        };
+        let is_even = |Strand { trace, .. }: &Strand<'_>| could_be_batch(trace) && self.is_even(trace);
+        those(&|strand| known.batches.contains(&strand.name) || self.is_batch(strand))
+            .or_else(|| {
+                those(&|strand| is_loop(strand) || (known.has_batch && is_even(strand) && self.may_be_paced(strand)))
+            })
+            .or_else(|| those(&|strand| known.has_batch && (is_even(strand) || self.strands.len() == 1)))
+            .unwrap_or_else(|| vec![false; self.strands.len()])
     }
 }
 

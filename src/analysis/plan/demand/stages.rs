@@ -23,8 +23,8 @@ pub fn seconds(trace: &Trace) -> u64 {
 
 /// Joins the most alike neighbours first, until all differ by more than chance and at most `most` are left.
 /// Chance is kept out of the stages because scaling them up would scale it too.
-pub fn stretches(trace: &Trace, is_even: bool, most: usize) -> Vec<StageCount> {
-    let mut all: Vec<StageCount> = trace.bins.iter().map(|&calls| (trace.bin_s, calls.into())).collect();
+pub fn stretches(trace: &Trace, bins: &[u32], is_even: bool, most: usize) -> Vec<StageCount> {
+    let mut all: Vec<StageCount> = bins.iter().map(|&calls| (trace.bin_s, calls.into())).collect();
     let before_last = trace.bin_s * (all.len() as u64 - 1);
     if let Some(last) = all.last_mut() {
         last.0 = seconds(trace).saturating_sub(before_last).max(1);

@@ -60,7 +60,7 @@ fn recover(scenario: &Scenario, names: &Names, attempts: &[Attempt], has_ids: bo
     }
     audit.rest().iter().for_each(|audited| demand.observe(audited));
     let routes = [Route { method: "GET".to_owned(), path: "/orders/{id}".to_owned() }];
-    demand.scenario(&scenario.merged, names, &routes, false)
+    demand.scenario(&scenario.merged, names, &routes, &KnownShapes::default())
 }
 
 fn recovered(jobs: &str) -> String {
@@ -270,4 +270,68 @@ fn any_number_of_jobs_and_keys_gives_a_scenario_with_every_call() {
         let calls: u64 = night(&again).jobs.values().map(|&(calls, _)| calls).sum();
         assert!(calls.abs_diff(3000) <= 60, "{calls} calls of {jobs} jobs on {keys} keys\n{}", recovered.text);
     }
+}
+
+const PARTNER: &str = "[api]\npreset = 'partner'";
+
+/// The jobs that are read from one job's calls of `operation`, which begin and end at these seconds.
+fn read_from(operation: &str, calls: impl Iterator<Item = (f64, f64)>) -> Recovered {
+    let (scenario, at) = (parse(PARTNER), |seconds| START + Span::from_secs_f64(seconds));
+    let attempts = calls.map(|(sent, answered)| Attempt {
+        answered: at(answered),
+        operation: scenario.policy.operation_named(operation),
+        ..Attempt::new(at(sent), Caller::default(), Outcome::Success)
+    });
+    recover(&scenario, &Names { jobs: vec!["job".to_owned()], keys: Vec::new() }, &Vec::from_iter(attempts), false)
+}
+
+/// Calls of varying latency, each of which begins `next` after the start of the last, given how long that took.
+fn in_turn(count: usize, next: impl Fn(usize, f64) -> f64) -> impl Iterator<Item = (f64, f64)> {
+    let (mut random, mut now) = (Pcg64::seed_from_u64(1), 0.0);
+    (0..count).map(move |place| {
+        let (sent, latency) = (now, random.random_range(0.05..0.25));
+        now += next(place, latency);
+        (sent, sent + latency)
+    })
+}
+
+#[test]
+fn a_loop_that_sleeps_is_a_batch_unless_it_polls_and_a_timer_is_left_open() {
+    let read = |operation, next: fn(usize, f64) -> f64| {
+        let recovered = read_from(operation, in_turn(200, next));
+        (recovered.jobs["job"].finish_s.is_some(), !recovered.undecided.is_empty())
+    };
+    assert_eq!(read("contacts.update", |_, latency| latency + 1.5), (true, false));
+    assert_eq!(read("contacts.list", |_, latency| latency + 5.0), (false, false));
+    assert_eq!(read("contacts.update", |_, _| 1.5), (false, true));
+}
+
+#[test]
+fn a_limiter_of_its_own_keeps_its_burst_apart_from_its_pace() {
+    let recovered = read_from("contacts.get", in_turn(200, |place, latency| if place < 100 { latency } else { 1.0 }));
+    let mut again = parse(&recovered.text);
+    let job = &mut again.workload.jobs[0];
+    assert_eq!((job.pace, job.pace_burst / 10), (Pace::Rate("60/min".parse().unwrap()), 8), "{}", recovered.text);
+    assert_eq!((night(&again).jobs[&JobId(0)].1 - START).ceil_secs() / 10, 11);
+}
+
+#[test]
+fn bursts_are_kept_through_a_whole_day() {
+    let sent = (0..288 * 14).map(|call| f64::from(call / 14) * 300.0 + f64::from(call % 14) * 0.001);
+    let recovered = read_from("contacts.get", sent.map(|sent| (sent, sent + 0.1)));
+    let mut again = parse(&recovered.text);
+    again.workload.duration = Some(recovered.length);
+    let replayed = night(&again);
+    let refused = replayed.attempts.iter().filter(|attempt| attempt.outcome == Outcome::Refused).count();
+    assert_eq!((replayed.jobs[&JobId(0)].0, refused), (288 * 14, 288 * 4));
+}
+
+#[test]
+fn workers_that_back_off_for_longer_than_documented_are_a_batch() {
+    let api = "[api]\nlatency = '150ms'\nlimits.only = { rate = '2/s', algorithm = 'token-bucket', burst = 20 }\noperations.op.kind = 'write'";
+    let job = "[jobs.sync]\nconcurrency = 12\nwork = [{ op = 'op', calls = 400 }]";
+    let actual = parse(&format!("{api}\nclient = {{ pause = 'call', attempts = 30, jitter = '1s' }}\n{job}"));
+    let stated = parse(&format!("{api}\nclient = {{ pause = 'key', attempts = 2 }}"));
+    let read = recover(&stated, &actual.workload.names(), &night(&actual).attempts, true).jobs["sync"];
+    assert_eq!((read.calls, read.finish_s.is_some()), (400, true));
 }

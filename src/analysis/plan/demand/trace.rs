@@ -7,6 +7,8 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::bursts::Bursts;
+use super::cadence::{Cadence, ROUNDING};
 use super::gaps::GapSample;
 use super::sent::Sent;
 use super::{Called, LogTerms};
@@ -88,7 +90,8 @@ pub struct Trace {
     pub held: usize,
     /// The time for which there were any, and the calls that began in it.
     while_held: (Span, u64),
-    flights: BinaryHeap<Reverse<Time>>,
+    /// Each with whether its end can tell of the cadence.
+    flights: BinaryHeap<Reverse<(Time, bool)>>,
     /// How long each number of calls was open, up to `counted_to`.
     time_open: Vec<Span>,
     counted_to: Time,
@@ -102,6 +105,10 @@ pub struct Trace {
     /// From attempt to attempt, retries included, and from call to call.
     pub attempt_gaps: GapSample,
     pub call_gaps: GapSample,
+    pub cadence: Cadence,
+    pub bursts: Bursts,
+    /// The calls that asked for something of their own.
+    unique: u64,
 }
 
 impl Trace {
@@ -121,7 +128,11 @@ impl Trace {
             self.attempt_gaps.add(now - self.counted_to);
         }
         self.count_open_time(now, has_stopped);
-        self.flights.push(Reverse(attempt.answered));
+        let can_tell = setting.is_precise() && !attempt.has_failed && Cadence::can_tell(attempt.answered - now);
+        self.flights.push(Reverse((attempt.answered, can_tell)));
+        if failed.is_none() && self.held == 0 && setting.is_precise() && now + ROUNDING >= self.end {
+            self.cadence.woke(now, self.end);
+        }
         self.episodes += u32::from(has_stopped);
         let (called, place, episode) = (attempt.called, self.calls, self.episodes - 1);
         let goes_on =
@@ -153,6 +164,8 @@ impl Trace {
             run.waited += now - failed;
         } else {
             (run.calls, run.last, run.places.1) = (run.calls + 1, now, place);
+            self.unique += u64::from(attempt.is_unique);
+            self.bursts.add(now);
             self.count_call(now, has_stopped);
         }
     }
@@ -185,8 +198,10 @@ impl Trace {
     }
 
     fn count_open_time(&mut self, now: Time, has_stopped: bool) {
+        let starts = [self.counted_to, now];
         loop {
-            let landed = self.flights.peek().map(|&Reverse(answered)| answered).filter(|&answered| answered <= now);
+            let landed =
+                self.flights.peek().map(|&Reverse((answered, _))| answered).filter(|&answered| answered <= now);
             let (until, open) =
                 (landed.unwrap_or(now).max(self.counted_to), (self.flights.len() + self.held).min(MOST_OPEN));
             if landed.is_some() || !has_stopped {
@@ -196,8 +211,10 @@ impl Trace {
                 self.time_open[open] += until - self.counted_to;
             }
             self.counted_to = until;
-            if landed.and_then(|_| self.flights.pop()).is_none() {
-                return;
+            match landed.and_then(|_| self.flights.pop()) {
+                Some(Reverse((answered, true))) => self.cadence.answered(answered, starts),
+                Some(_) => {}
+                None => return,
             }
         }
     }
@@ -239,7 +256,9 @@ impl Trace {
         let open: f64 =
             self.time_open.iter().enumerate().map(|(open, time)| open.min(places) as f64 * time.secs_f64()).sum();
         let waited: f64 = self.runs.iter().map(|run| run.waited.secs_f64()).sum();
-        full > 0.6 || (open > all_places * 0.55 && waited > all_places * 0.15 && self.refused * 3 < self.attempts)
+        self.cadence.is_pool()
+            || full > 0.6
+            || (open > all_places * 0.55 && waited > all_places * 0.15 && self.refused * 3 < self.attempts)
     }
 
     /// Whether new calls all but stop while others wait to retry. Arrivals would go on.
@@ -258,6 +277,24 @@ impl Trace {
         Span::from_secs_f64(
             self.gap_seconds(Span::ZERO) / self.calls.saturating_sub(self.episodes.into()).max(1) as f64,
         )
+    }
+
+    /// Whether it goes through records or pages, where a poll asks for the same again.
+    pub const fn works_through_a_list(&self) -> bool {
+        self.unique * 10 > self.calls * 9
+    }
+
+    /// The calls a second and the burst of a limiter of its own, if it began with many more than that rate gives.
+    pub fn pace_after_a_burst(&self) -> Option<(f64, u64)> {
+        let calls_in = |bins: &[u32]| f64::from(bins.iter().sum::<u32>());
+        let (half, quarter) = (self.bins.len() / 2, self.bins.len() / 4);
+        let seconds = |bins: usize| (bins as u64 * self.bin_s) as f64;
+        let length = (self.last - self.first).secs_f64();
+        let rate = calls_in(&self.bins[half..]) / (length - seconds(half));
+        let (burst, early) =
+            (self.calls as f64 - rate * length, calls_in(&self.bins[..quarter]) - rate * seconds(quarter));
+        (self.episodes == 1 && quarter > 1 && burst >= (self.calls as f64 * 0.1).max(10.0) && early > burst * 0.7)
+            .then_some((rate, burst as u64))
     }
 
     /// Whether it began far faster than it went on, as a batch does until it has emptied a budget.

@@ -43,9 +43,8 @@ fn part(title: &str, lead: &str, items: impl IntoIterator<Item = String>) -> Opt
 /// `120/min` as `120 a minute`.
 fn spoken(quota: &str) -> String {
     let (figure, rest) = quota.split_at(quota.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(quota.len()));
-    let (unit, burst) = rest
-        .split_once(", burst ")
-        .map_or((rest, String::new()), |(unit, size)| (unit, format!(" with a burst of {size}")));
+    let (unit, burst) =
+        rest.split_once(", burst ").map_or((rest, String::new()), |(unit, size)| (unit, format!(" (burst {size})")));
     let unit = spoken_unit(unit);
     format!("{}{unit}{burst}", figure.parse().map(count).unwrap_or_default())
 }
@@ -108,9 +107,14 @@ pub fn text(summary: &Summary, plan: &PlanSummary, request: &SupportRequest) -> 
 }
 
 fn sends(summary: &Summary, name: &str, work: &JobWork) -> String {
-    let whole =
-        work.calls.iter().map(|(operation, calls)| (operation, calls.round() as u64)).filter(|&(_, calls)| calls > 0);
-    let (total, parts): (u64, Vec<_>) = (whole.clone().map(|(_, calls)| calls).sum(), whole.collect());
+    // Rounded up as a whole, as the job's part of the sum below is.
+    let (mut exact, mut total, mut parts) = (0.0, 0, Vec::new());
+    for (operation, calls) in &work.calls {
+        exact += calls;
+        let own = (exact - 1e-3).ceil() as u64 - total;
+        total += own;
+        parts.extend((own > 0).then_some((operation, own)));
+    }
     let of = match parts[..] {
         [(only, _)] => format!(", all to {}", plain(only)),
         _ => format!(
