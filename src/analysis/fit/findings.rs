@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::candidate::{Candidate, Form, Guess};
 use super::evidence::{Evidence, Sample};
+use super::misfit::STEADY_NETWORK;
 use super::round::count_price;
 use super::safe_rate::safe_rate;
 use super::search::Scored;
@@ -19,8 +20,8 @@ use crate::model::summary::{FitQuality, FitSummary, FittedLimit, FittedPolicy};
 use crate::model::time::Span;
 
 const MOST_RIVALS: usize = 5;
-/// The most near misses of a fit in whole seconds, as a share of the rarer outcome: of any, and of a sound bucket.
-const MOST_UNFORESEEN: [f64; 2] = [0.25, 0.5];
+/// The most near misses of a fit in whole seconds, as a share of the rarer outcome.
+const MOST_UNFORESEEN: f64 = 0.25;
 const FEW_REFUSALS: usize = 5;
 const COARSE_TIMES: &str = "Times in whole seconds blur bursts and short windows; log milliseconds to sharpen them.";
 
@@ -86,9 +87,7 @@ fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQ
     let is_blurred = candidate.limits.iter().any(|limit| !limit.is_cap() && grain(limit) < vantage.precision * 4);
     let is_counted_success =
         |one: &Sample| !one.refused && candidate.limits.iter().any(|limit| limit.units.of(one.class()) > 0);
-    // A bucket gives room back between the ticks, so even the true one has many. One that outlasts them is tested.
-    let is_sound_bucket = misfit.errors() == 0
-        && matches!(candidate.limits[..], [only] if only.form == Form::Bucket && only.window() >= vantage.precision * 2);
+
     // Some count fits any one outage, so only a plain window with a round one speaks for a quota.
     let oddness =
         |limit: &Guess| if limit.is_bucket() || limit.counts_refused { 1.0 } else { count_price(limit.capacity) };
@@ -99,10 +98,15 @@ fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQ
         _ if oddness > 0.5 => FitQuality::NothingFits,
         _ if misfit.contradicted as usize * 3 > evidence.count(is_counted_success) => FitQuality::NothingFits,
         // Coarse times let nearly any limit pass without an outright error.
-        _ if evidence.is_coarse && unforeseen > MOST_UNFORESEEN[usize::from(is_sound_bucket)] => {
+        _ if evidence.is_coarse && unforeseen > MOST_UNFORESEEN => FitQuality::NothingFits,
+        (..CLOSE_SHARE, ..0.15, ..0.15) if !is_blurred => FitQuality::Close,
+        // Jitter excuses so much that the true limit forbids next to no success.
+        _ if evidence.jitter > STEADY_NETWORK
+            && !evidence.is_coarse
+            && f64::from(misfit.contradicted) > dullest * 0.01 + 1.0 =>
+        {
             FitQuality::NothingFits
         }
-        (..CLOSE_SHARE, ..0.15, ..0.15) if !is_blurred => FitQuality::Close,
         (..CLOSE_SHARE, ..0.4, _) => FitQuality::Rough,
         (..0.08, ..0.4, _) if is_blurred => FitQuality::Rough,
         (..0.25, ..0.4, _) if !counts_strays && misfit::leaves_only_strays(candidate, evidence) => FitQuality::Rough,

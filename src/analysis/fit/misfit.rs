@@ -22,7 +22,11 @@ const MOST_OVERTAKING: usize = 64;
 /// How far off the likeliest instants are, and how far in whole seconds, where only their order places them.
 const LIKELIEST: Span = Span::from_micros(500);
 const COARSE_LIKELIEST: Span = Span::from_millis(120);
-const STEADY_NETWORK: Span = Span::from_millis(5);
+/// A bucket gives room back between the ticks, so even the true one depends on where in its second a request fell.
+/// A window with this much doubt would explain servers that count apart.
+const COARSE_FOR_A_BUCKET: Span = Span::from_millis(250);
+/// With less jitter than this, the likeliest instants are near the true ones.
+pub const STEADY_NETWORK: Span = Span::from_millis(5);
 const CHECKPOINTS: usize = 16;
 
 /// The cost so far at each checkpoint of the evidence.
@@ -92,6 +96,9 @@ impl Misfit {
             (Self { excused: if is_excused { excused } else { 0.0 }, ..Self::default() }, replay(candidate, evidence));
         let reach = reach(candidate);
         let (off, costs) = match evidence.is_coarse {
+            true if matches!(candidate.limits[..], [only] if only.form == Form::Bucket && !only.counts_refused) => {
+                (COARSE_FOR_A_BUCKET.min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS)
+            }
             true => (COARSE_LIKELIEST.min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS),
             false => (LIKELIEST, NEAR_MISS_COSTS),
         };

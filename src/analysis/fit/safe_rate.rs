@@ -37,7 +37,19 @@ fn kept_up(evidence: &Evidence, samples: &[Sample]) -> Option<f64> {
         (*was_refused, *admitted) = (*was_refused || sample.refused, *admitted + u32::from(!sample.refused));
     }
     let (_, most) = keys.into_iter().max().filter(|&(was_refused, _)| was_refused)?;
-    Some(f64::from(most) / (samples.last()?.at - samples[0].at).secs_f64())
+    Some(f64::from(most) * share_of_the_mix(evidence, samples) / (samples.last()?.at - samples[0].at).secs_f64())
+}
+
+/// Where dear routes are refused and cheap ones pass, fewer requests of the usual mix would: about this share.
+fn share_of_the_mix(evidence: &Evidence, samples: &[Sample]) -> f64 {
+    let mut classes = vec![(0.0, 0.0); evidence.classes.count()];
+    for sample in samples {
+        let (admitted, sent) = &mut classes[sample.class()];
+        (*admitted, *sent) = (*admitted + f64::from(!sample.refused), *sent + 1.0);
+    }
+    let usual = classes.iter().map(|&(admitted, _)| admitted).sum::<f64>() / samples.len() as f64;
+    let common = classes.into_iter().filter(|&(_, sent)| sent >= 30.0);
+    common.map(|(admitted, sent)| admitted / sent / usual).fold(1.0, f64::min)
 }
 
 fn least_before_a_refusal(evidence: &Evidence, period: Span) -> Option<u64> {

@@ -291,9 +291,8 @@ impl Trace {
         let seconds = |bins: usize| (bins as u64 * self.bin_s) as f64;
         let length = (self.last - self.first).secs_f64();
         let rate = calls_in(&self.bins[half..]) / (length - seconds(half));
-        let (burst, early) =
-            (self.calls as f64 - rate * length, calls_in(&self.bins[..quarter]) - rate * seconds(quarter));
-        (self.episodes == 1 && quarter > 1 && burst >= (self.calls as f64 * 0.1).max(10.0) && early > burst * 0.7)
+        let (burst, early) = (self.calls as f64 - rate * length, calls_in(&self.bins[..quarter]) / seconds(quarter));
+        (self.episodes == 1 && quarter > 1 && burst >= (self.calls as f64 * 0.1).max(10.0) && early > rate * 1.4)
             .then_some((rate, burst as u64))
     }
 
