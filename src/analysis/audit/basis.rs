@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use tiny_sort::stable::sort_by_key;
 
-use super::stretch::{guessed_algorithms, stamped_at_end, with_best_algorithms};
+use super::stretch::{guessed_algorithms, misfits, stamped_at_end, with_best_algorithms};
 use super::{Route, Row};
 use crate::analysis::fit::{self, Fitted};
 use crate::engine::limiter::Replay;
@@ -17,6 +17,8 @@ use crate::model::summary::FitQuality;
 
 /// With fewer answers than this, a status is not taken for a limiter's.
 const FEWEST_OF_A_STATUS: usize = 5;
+/// With fewer misfits than this, the times are not tried as ends.
+const FEWEST_MISFITS: u64 = 3;
 /// The commonest error statuses that are held against the stated limits.
 const MOST_STATUSES: usize = 4;
 
@@ -106,14 +108,20 @@ impl Basis {
         }
         let refusals = basis.attempts.iter().filter(|attempt| attempt.outcome == Outcome::Refused).count() as u64;
         let has_latency = rows.iter().any(|row| row.attempt.answered > row.attempt.sent);
-        let is_in_doubt = has_latency && basis.misfits >= 3 && (is_stated || basis.misfits * 100 > refusals);
-        let rival = is_in_doubt.then(|| {
+        let rival = (has_latency && basis.misfits >= FEWEST_MISFITS).then(|| {
             let mut shifted: Vec<Row> =
                 rows.iter().map(|row| Row { attempt: stamped_at_end(&row.attempt), ..*row }).collect();
             sort_by_key(&mut shifted, |row| row.attempt.sent);
-            on(&shifted)
+            let is_in_doubt =
+                is_stated || basis.misfits * 100 > refusals || basis.misfits_on(&shifted) * 2 < basis.misfits;
+            is_in_doubt.then(|| on(&shifted))
         });
-        let note = match rival.filter(|rival| rival.misfits * 2 < basis.misfits) {
+        // An audit with the fitted policy must come to the same reading.
+        let is_better = |rival: &Self| {
+            let as_starts = if is_stated { basis.misfits } else { rival.misfits_on(&rows).min(basis.misfits) };
+            as_starts >= FEWEST_MISFITS && rival.misfits * 2 < as_starts
+        };
+        let note = match rival.flatten().filter(is_better) {
             Some(rival) => {
                 basis = Self { is_stamped_at_end: true, ..rival };
                 "Each time is read as its request's end, since that fits far better than its start."
@@ -130,6 +138,11 @@ impl Basis {
         let assumptions = Vec::from_iter(guessed_algorithms(&self.policy, &policy));
         let settled = Self { policy, is_sure: assumptions.is_empty(), assumptions, misfits, ..self };
         Self { likely_status: settled.find_likely_status(&attempts), ..settled }
+    }
+
+    /// The outcomes that its policy cannot account for.
+    fn misfits_on(&self, rows: &[Row]) -> u64 {
+        misfits(&self.policy, &Vec::from_iter(rows.iter().map(|&row| self.label(row).attempt)), self.vantage)
     }
 
     fn fit(&self, attempts: &[Attempt]) -> Fitted {

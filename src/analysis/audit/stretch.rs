@@ -49,7 +49,7 @@ pub fn stamped_at_end(attempt: &Attempt) -> Attempt {
 }
 
 /// The outcomes that a policy cannot account for.
-fn misfits(policy: &Policy, attempts: &[Attempt], vantage: Vantage) -> u64 {
+pub fn misfits(policy: &Policy, attempts: &[Attempt], vantage: Vantage) -> u64 {
     let (unexplained, contradicted) = Replay::misfits(policy, attempts, vantage);
     unexplained + contradicted
 }
