@@ -1,4 +1,4 @@
-// hyper makes many small allocations for each request.
+// Each request makes many small allocations.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -7,7 +7,7 @@ pub mod client;
 pub mod clock;
 pub mod consent;
 pub mod forward;
-mod head_timer;
+mod http1;
 pub mod metrics;
 pub mod sandbox;
 pub mod secrets;

@@ -4,7 +4,7 @@
 //! wrong only at the likeliest instants is a near miss: were those free, a limit that is always just about to refuse
 //! would explain anything. So is a refusal that the candidate allows for at those instants, but does not foresee.
 
-use super::candidate::{Candidate, Form};
+use super::candidate::{Candidate, Form, Guess};
 use super::evidence::{Evidence, Portion, Sample};
 use crate::engine::limiter::{Claims, Confidence, Instants, Reading, Replay};
 use crate::model::policy::Stacking;
@@ -23,7 +23,7 @@ const MOST_OVERTAKING: usize = 64;
 const LIKELIEST: Span = Span::from_micros(500);
 const COARSE_LIKELIEST: Span = Span::from_millis(120);
 /// A bucket gives room back between the ticks, so even the true one depends on where in its second a request fell.
-/// A window with this much doubt would explain servers that count apart.
+/// It gets up to one token's time. A window with this much doubt would explain servers that count apart.
 const COARSE_FOR_A_BUCKET: Span = Span::from_millis(250);
 /// With less jitter than this, the likeliest instants are near the true ones.
 pub const STEADY_NETWORK: Span = Span::from_millis(5);
@@ -96,8 +96,9 @@ impl Misfit {
             (Self { excused: if is_excused { excused } else { 0.0 }, ..Self::default() }, replay(candidate, evidence));
         let reach = reach(candidate);
         let (off, costs) = match evidence.is_coarse {
-            true if matches!(candidate.limits[..], [only] if only.form == Form::Bucket && !only.counts_refused) => {
-                (COARSE_FOR_A_BUCKET.min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS)
+            true if let [only @ Guess { form: Form::Bucket, counts_refused: false, .. }] = candidate.limits[..] => {
+                let off = only.rate.time_for(1).clamp(COARSE_LIKELIEST, COARSE_FOR_A_BUCKET);
+                (off.min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS)
             }
             true => (COARSE_LIKELIEST.min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS),
             false => (LIKELIEST, NEAR_MISS_COSTS),

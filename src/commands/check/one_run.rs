@@ -6,7 +6,6 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 
 use super::output::ClientOutput;
@@ -19,7 +18,7 @@ use crate::model::time::{Span, Time};
 use crate::model::words::count;
 use crate::net::clock::{self, ProgramClock};
 use crate::net::sandbox::SandboxEnd;
-use crate::net::server::{self, ANY_PORT, Served};
+use crate::net::server::{self, ANY_PORT, RequestBody, Served};
 
 const TICK: Duration = Duration::from_millis(5);
 const PROGRESS_EVERY: Span = Span::from_millis(250);
@@ -37,7 +36,7 @@ pub struct Entrance {
 }
 
 impl Entrance {
-    pub async fn answer(&self, request: http::Request<Incoming>) -> Served {
+    pub async fn answer(&self, request: http::Request<RequestBody>) -> Served {
         // What the client sends as it is being stopped is not its conduct.
         if !self.has_ended() {
             tokio::select! {

@@ -8,8 +8,6 @@ use std::path::Path;
 use std::rc::Rc;
 
 use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
-use hyper_util::rt::TokioIo;
 use tempfile::NamedTempFile;
 use tokio::net::TcpStream;
 
@@ -18,7 +16,9 @@ use crate::model::check::CheckOptions;
 use crate::model::words::clipped;
 use crate::net::client::{ConnectOptions, Connector};
 use crate::net::forward::Forwarder;
-use crate::net::server::{HttpServer, MOST_BODY_BYTES, Peer, Served, ServedBody, own_answer, read_body, whole};
+use crate::net::server::{
+    HttpServer, MOST_BODY_BYTES, Peer, RequestBody, Served, ServedBody, own_answer, read_body, tunnel, whole,
+};
 use crate::net::tls::Authority;
 
 /// Where OpenSSL, Go, Ruby, httpx, requests, curl, Node, Deno and the AWS tools look for roots to trust.
@@ -114,7 +114,7 @@ pub fn server(entrance: &Rc<Entrance>) -> HttpServer {
 }
 
 /// Takes a request to the mock's port, whether it is meant for the API or for a proxy.
-async fn receive(entrance: Rc<Entrance>, request: Request<Incoming>, peer: Peer) -> Served {
+async fn receive(entrance: Rc<Entrance>, request: Request<RequestBody>, peer: Peer) -> Served {
     let confinement = &entrance.setting.confinement;
     let Some(place) = request.uri().authority().cloned().filter(|_| confinement.proxy.is_some()) else {
         return entrance.answer(request).await;
@@ -126,9 +126,7 @@ async fn receive(entrance: Rc<Entrance>, request: Request<Incoming>, peer: Peer)
     let refusal = |status, why| Ok(whole(own_answer(status, why)));
     if is_api && is_tunnel {
         let (server, is_tls) = (server(&entrance), place.port_u16() != Some(80) && place != entrance.address.as_str());
-        tokio::task::spawn_local(async move {
-            server.serve(Box::new(TokioIo::new(hyper::upgrade::on(request).await.ok()?)), peer, is_tls).await
-        });
+        tokio::task::spawn_local(async move { server.serve(tunnel(request).await?, peer, is_tls).await });
     } else if is_api {
         return entrance.answer(request).await;
     } else if options.fence && !options.pass_hosts.contains(&host) {
@@ -143,7 +141,7 @@ async fn receive(entrance: Rc<Entrance>, request: Request<Incoming>, peer: Peer)
         };
         tokio::task::spawn_local(async move {
             let _hold = hold;
-            let mut client = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
+            let mut client = tunnel(request).await?;
             tokio::io::copy_bidirectional(&mut client, &mut server).await.ok()
         });
     } else {
@@ -156,7 +154,7 @@ async fn receive(entrance: Rc<Entrance>, request: Request<Incoming>, peer: Peer)
 }
 
 /// One plain HTTP exchange with a host that the user named.
-async fn relay(request: Request<Incoming>, host: &str) -> Option<Response<ServedBody>> {
+async fn relay(request: Request<RequestBody>, host: &str) -> Option<Response<ServedBody>> {
     let forwarder =
         Forwarder::new(Connector::new(&format!("http://{host}").parse().ok()?, &ConnectOptions::default()).ok()?);
     let (head, body) = request.into_parts();

@@ -51,7 +51,7 @@ impl RunMock {
         RefMut::filter_map(self.api.borrow_mut(), Option::as_mut).map_err(|_| io::ErrorKind::ConnectionAborted.into())
     }
 
-    pub async fn answer(&self, request: http::Request<hyper::body::Incoming>) -> Served {
+    pub async fn answer(&self, request: http::Request<server::RequestBody>) -> Served {
         let (head, body) = request.into_parts();
         let Some(body) = server::read_body(body, MOST_BODY_BYTES).await? else {
             return server::too_large();

@@ -74,7 +74,7 @@ impl MockState {
 
 async fn answer(
     shared: SharedState,
-    request: http::Request<hyper::body::Incoming>,
+    request: http::Request<server::RequestBody>,
     peer: Peer,
     kept_body_bytes: usize,
 ) -> Served {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderMap, Response, StatusCode};
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Frame};
 use tokio::sync::oneshot;
 
 use super::doors::Door;
@@ -136,7 +136,7 @@ impl Drop for OpenCall {
     }
 }
 
-pub async fn relay(proxy: Rc<PacingProxy>, door: Door, request: http::Request<Incoming>) -> Served {
+pub async fn relay(proxy: Rc<PacingProxy>, door: Door, request: http::Request<server::RequestBody>) -> Served {
     let (head, body) = request.into_parts();
     let mut room = BodyRoom { proxy: Rc::clone(&proxy), bytes: 0, is_short: false };
     let Some(body) = server::read_body_within(body, usize::MAX, |bytes| room.take(bytes, door)).await? else {

@@ -26,7 +26,7 @@ pub use sliding_counter::Counts;
 pub use spending::Spending;
 pub use usage::Usage;
 
-use crate::model::policy::{LimitId, Policy, Stacking};
+use crate::model::policy::{Limit, LimitId, Policy, Stacking};
 use crate::model::time::{Span, Time};
 
 /// Who refuses an attempt, and until when.
@@ -63,6 +63,8 @@ pub struct BudgetState {
 pub struct Limiter {
     stacking: Stacking,
     limits: Vec<Budgets>,
+    /// A refusal changes nothing, and its wait is that of the limit that holds it longest.
+    waits_are_plain: bool,
 }
 
 impl Limiter {
@@ -71,7 +73,9 @@ impl Limiter {
 
     pub fn new(policy: &Policy) -> Self {
         let limits = policy.limits.iter().map(|limit| Budgets::new(limit, &policy.operations)).collect();
-        Self { stacking: policy.stacking, limits }
+        let is_plain = |limit: &Limit| limit.block.is_none() && limit.retry_after.is_none();
+        let waits_are_plain = policy.stacking == Stacking::Atomic && policy.limits.iter().all(is_plain);
+        Self { stacking: policy.stacking, limits, waits_are_plain }
     }
 
     /// Whether the request would be refused now. Changes nothing.
@@ -127,10 +131,13 @@ impl Limiter {
 
     /// Decides on an attempt as the server does, and counts it.
     pub fn attempt(&mut self, now: Time, request: Request) -> Result<(), Refused> {
-        let Some(Refusal { limit, .. }) = self.assess(now, request) else {
+        let Some(Refusal { limit, until }) = self.assess(now, request) else {
             self.charge(now, request);
             return Ok(());
         };
+        if self.waits_are_plain && until != Time::NEVER {
+            return Err(Refused { limit, wait: until - now });
+        }
         self.charge_refused(now, request, limit);
         let wait = self.limits[limit.index()].limit.retry_after.unwrap_or_else(|| {
             // A limit with a fixed wait speaks only for itself.

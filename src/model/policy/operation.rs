@@ -238,7 +238,7 @@ pub fn below_base<'a>(base: &str, path: &'a str) -> Option<&'a str> {
 }
 
 fn bare(path: &str) -> &str {
-    path.split_once('?').map_or(path, |(path, _)| path).trim_end_matches('/')
+    memchr::memchr(b'?', path.as_bytes()).map_or(path, |mark| &path[..mark]).trim_end_matches('/')
 }
 
 fn fits(pattern: &str, path: &str) -> bool {

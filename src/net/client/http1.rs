@@ -1,4 +1,4 @@
-//! HTTP/1.1 (RFC 9112) on httparse. A general client costs a third more for each request, and cannot tell a
+//! The client's end of HTTP/1.1. A general client costs a third more for each request, and cannot tell a
 //! request that raced a closing connection from one that the server dropped.
 
 use std::cell::{Cell, RefCell};
@@ -11,8 +11,8 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderMap, Method, Response, StatusCode};
 use httparse::Status;
 use tokio::io::AsyncWrite;
 
@@ -20,11 +20,11 @@ use super::stream::{ByteStream, socket};
 use super::{AnswerBody, Outgoing, Unanswered};
 use crate::model::outcome::Fault;
 use crate::model::time::{Span, Time};
+use crate::net::http1::{Framing, HeadText, MOST_HEADERS, READ_BYTES, Transport, poll_fill, put};
 use crate::net::{clock, sys};
 
 const MOST_HEAD_BYTES: usize = 256 << 10;
-const MOST_HEADERS: usize = 200;
-const READ_BYTES: usize = 16 << 10;
+
 /// Under the minute after which most load balancers close an idle connection.
 const LONGEST_IDLE: Span = Span::from_secs(50);
 /// A server that closes with a request unread follows its FIN with a reset within this time.
@@ -110,7 +110,7 @@ impl Http1Connection {
         if self.idled.is_none() && idle.closes_after.get().is_none() {
             idle.closes_after.set(announced_idle_limit(head.headers()));
         }
-        let body = match Framing::of(request.method(), &head).ok_or(Fault::Malformed)? {
+        let body = match head.body().answer_framing(request.method(), head.status()).ok_or(Fault::Malformed)? {
             Framing::Length(length) if length <= self.input.len() as u64 => {
                 let body = self.input.split_to(length as usize).freeze();
                 idle.put(self);
@@ -118,11 +118,15 @@ impl Http1Connection {
             }
             framing => AnswerBody::Http1(Http1Body { connection: Some(self), framing, idle: Rc::clone(idle) }),
         };
-        Ok(head.map(|()| body))
+        Ok(head.map(|_| body))
     }
 
     /// Reads while it writes, since a server may answer before it has taken a long body.
-    fn poll_head(&mut self, context: &mut Context<'_>, written: &mut usize) -> Poll<Result<Response<()>, NoHead>> {
+    fn poll_head(
+        &mut self,
+        context: &mut Context<'_>,
+        written: &mut usize,
+    ) -> Poll<Result<Response<Transport>, NoHead>> {
         while *written < self.output.len()
             && let Poll::Ready(Ok(bytes @ 1..)) =
                 Pin::new(&mut self.stream).poll_write(context, &self.output[*written..])
@@ -146,17 +150,10 @@ impl Http1Connection {
 
     /// Zero at the end of the stream.
     fn poll_fill(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        if self.input.capacity() - self.input.len() < READ_BYTES / 4 {
-            self.input.reserve(READ_BYTES);
-        }
-        match ready!(tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), context, &mut self.input)) {
-            // Many servers end TLS without saying so.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(0)),
-            read => Poll::Ready(read),
-        }
+        poll_fill(&mut self.stream, &mut self.input, context)
     }
 
-    fn parse_head(&mut self) -> Result<Option<Response<()>>, NoHead> {
+    fn parse_head(&mut self) -> Result<Option<Response<Transport>>, NoHead> {
         if self.input.is_empty() {
             return Ok(None);
         }
@@ -167,19 +164,9 @@ impl Http1Connection {
             Ok(Status::Partial) if self.input.len() <= MOST_HEAD_BYTES => return Ok(None),
             _ => return Err(NoHead::Malformed),
         };
-        // The values share one copy of the head.
-        let (text, mut headers) =
-            (Bytes::copy_from_slice(&self.input[..length]), HeaderMap::with_capacity(parsed.headers.len()));
-        for field in parsed.headers.iter() {
-            let start = field.value.as_ptr().addr().saturating_sub(self.input.as_ptr().addr());
-            let value = HeaderValue::from_maybe_shared(text.slice(start..start + field.value.len()));
-            let (name, value) =
-                HeaderName::from_bytes(field.name.as_bytes()).ok().zip(value.ok()).ok_or(NoHead::Malformed)?;
-            headers.append(name, value);
-        }
-        self.is_reusable &= !has_token(&headers, &CONNECTION, "close")
-            && (parsed.version == Some(1) || has_token(&headers, &CONNECTION, "keep-alive"));
-        let mut head = Response::new(());
+        let headers = HeadText::new(&self.input[..length]).headers(parsed.headers).ok_or(NoHead::Malformed)?;
+        let mut head = Response::new(Transport::of(&headers));
+        self.is_reusable &= head.body().keeps_alive(parsed.version == Some(0));
         *head.status_mut() = parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(NoHead::Malformed)?;
         *head.headers_mut() = headers;
         self.input.advance(length);
@@ -207,92 +194,24 @@ impl Http1Connection {
 }
 
 fn encode(request: &Outgoing, out: &mut Vec<u8>) {
-    let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| out.extend_from_slice(part));
     let (target, body) = (request.uri().path_and_query().map_or("/", |target| target.as_str()), request.body());
-    put(&[request.method().as_str().as_bytes(), b" ", target.as_bytes(), b" HTTP/1.1\r\n"]);
+    put(out, [request.method().as_str().as_bytes(), b" ", target.as_bytes(), b" HTTP/1.1\r\n"]);
     for (name, value) in
         request.headers().iter().filter(|(name, _)| ![CONTENT_LENGTH, TRANSFER_ENCODING].contains(name))
     {
-        put(&[name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
+        put(out, [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
     }
     // Some servers answer 411 to a POST that does not say how long its empty body is.
     if !body.is_empty() || !request.method().is_safe() {
-        put(&[b"content-length: ", itoa::Buffer::new().format(body.len()).as_bytes(), b"\r\n"]);
+        put(out, [b"content-length: ", itoa::Buffer::new().format(body.len()).as_bytes(), b"\r\n"]);
     }
-    put(&[b"\r\n", body]);
-}
-
-fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
-    let mut tokens = headers.get_all(name).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    tokens.any(|own| own.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))
+    put(out, [b"\r\n", body]);
 }
 
 /// From `Keep-Alive: timeout=5, max=100`.
 fn announced_idle_limit(headers: &HeaderMap) -> Option<Span> {
     let mut parameters = headers.get("keep-alive")?.to_str().ok()?.split(',');
     parameters.find_map(|one| one.trim().strip_prefix("timeout=")?.parse().ok()).map(Span::from_secs)
-}
-
-/// What is left of a body (RFC 9112, sections 6.3 and 7.1).
-#[derive(Clone, Copy)]
-enum Framing {
-    Length(u64),
-    ChunkSize,
-    /// The bytes left before the line break that ends the chunk.
-    Chunk(u64),
-    Trailers,
-    UntilClose,
-}
-
-impl Framing {
-    /// `None` for lengths that are no numbers or that disagree.
-    fn of(method: &Method, head: &Response<()>) -> Option<Self> {
-        let headers = head.headers();
-        if method == Method::HEAD || matches!(head.status().as_u16(), 204 | 304) {
-            return Some(Self::Length(0));
-        } else if headers.contains_key(TRANSFER_ENCODING) {
-            return Some(if has_token(headers, &TRANSFER_ENCODING, "chunked") {
-                Self::ChunkSize
-            } else {
-                Self::UntilClose
-            });
-        }
-        let mut lengths = headers.get_all(CONTENT_LENGTH).iter().map(|value| value.to_str().ok()?.parse().ok());
-        let Some(first) = lengths.next() else { return Some(Self::UntilClose) };
-        first.filter(|_| lengths.all(|other| other == first)).map(Self::Length)
-    }
-
-    /// Takes the next piece from `input`: `Pending` if that needs more, and `None` at the end.
-    fn take(&mut self, input: &mut BytesMut) -> Poll<Result<Option<Bytes>, Fault>> {
-        loop {
-            match self {
-                Self::Length(0) => return Poll::Ready(Ok(None)),
-                _ if input.is_empty() => return Poll::Pending,
-                Self::UntilClose => return Poll::Ready(Ok(Some(input.split().freeze()))),
-                Self::Length(left) | Self::Chunk(left @ 1..) => {
-                    let piece = input.split_to((*left).min(input.len() as u64) as usize).freeze();
-                    *left -= piece.len() as u64;
-                    return Poll::Ready(Ok(Some(piece)));
-                }
-                _ => {}
-            }
-            let Some(end) = memchr::memchr(b'\n', input) else {
-                return if input.len() > MOST_HEAD_BYTES { Poll::Ready(Err(Fault::Malformed)) } else { Poll::Pending };
-            };
-            let line = input.split_to(end + 1);
-            *self = match (*self, line.trim_ascii().is_empty()) {
-                (Self::Chunk(_), true) => Self::ChunkSize,
-                (Self::Trailers, true) => Self::Length(0),
-                (Self::Trailers, false) => Self::Trailers,
-                (Self::ChunkSize, false) => match httparse::parse_chunk_size(&line) {
-                    Ok(Status::Complete((_, 0))) => Self::Trailers,
-                    Ok(Status::Complete((_, size))) => Self::Chunk(size),
-                    _ => return Poll::Ready(Err(Fault::Malformed)),
-                },
-                _ => return Poll::Ready(Err(Fault::Malformed)),
-            };
-        }
-    }
 }
 
 pub struct Http1Body {

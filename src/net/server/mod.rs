@@ -1,21 +1,25 @@
 //! The HTTP server: HTTP/1.1 and HTTP/2, with TLS or without, within bounds on connections, heads and bodies.
 
+mod body;
+mod http1;
+
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+pub use body::{RequestBody, read_body, read_body_within, tunnel};
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
 use http::uri::Scheme;
 use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use hyper::body::{Body, Incoming};
 use hyper_util::rt::TokioIo;
-use hyper_util::server::conn::auto;
+
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
@@ -23,7 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
-use super::head_timer::HeadTimer;
+use http1::Http1Session;
 
 /// Any free port on loopback.
 pub const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -41,7 +45,8 @@ pub type Streamed = Pin<Box<dyn Body<Data = Bytes, Error = io::Error>>>;
 pub type ServedBody = http_body_util::Either<Full<Bytes>, Streamed>;
 /// An error closes the connection, or in HTTP/2 the stream, with no answer.
 pub type Served = io::Result<Response<ServedBody>>;
-type Handler = dyn Fn(Request<Incoming>, Peer) -> Pin<Box<dyn Future<Output = Served>>>;
+type PendingAnswer = Pin<Box<dyn Future<Output = Served>>>;
+type Handler = dyn Fn(Request<RequestBody>, Peer) -> PendingAnswer;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -90,7 +95,7 @@ pub struct HttpServer {
 impl HttpServer {
     pub fn new<F: Future<Output = Served> + 'static>(
         tls: Option<TlsAcceptor>,
-        handler: impl Fn(Request<Incoming>, Peer) -> F + 'static,
+        handler: impl Fn(Request<RequestBody>, Peer) -> F + 'static,
     ) -> Self {
         Self {
             handler: Rc::new(move |request, peer| Box::pin(handler(request, peer))),
@@ -148,13 +153,8 @@ impl HttpServer {
             let handshake = Box::pin(tokio::time::timeout(PATIENCE, self.tls.as_ref()?.accept(stream)));
             stream = Box::new(handshake.await.ok()?.inspect_err(|_| (self.on_failed_handshake)()).ok()?);
         }
-        let mut http = auto::Builder::new(LocalTasks);
-        // Some clients look headers up by their exact spelling.
-        http.http1().title_case_headers(true).writev(false).max_buf_size(MOST_HEAD_BYTES);
-        http.http1().timer(HeadTimer).header_read_timeout(PATIENCE);
-        http.http2().max_concurrent_streams(MOST_STREAMS).max_header_list_size(MOST_HEAD_BYTES as u32);
         let handler = Rc::clone(&self.handler);
-        let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+        let call = move |mut request: Request<RequestBody>| {
             if is_tls {
                 request.extensions_mut().insert(Scheme::HTTPS);
             }
@@ -162,8 +162,13 @@ impl HttpServer {
                 request.headers_mut().entry(HOST).or_insert(host);
             }
             handler(request, peer)
-        });
-        let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        };
+        let stream = Http1Session::new(stream).serve(&call, &self.closing).await?;
+        let mut http = hyper::server::conn::http2::Builder::new(LocalTasks);
+        http.max_concurrent_streams(MOST_STREAMS).max_header_list_size(MOST_HEAD_BYTES as u32);
+        let service =
+            hyper::service::service_fn(move |request: Request<Incoming>| call(request.map(RequestBody::Http2)));
+        let mut connection = Box::pin(http.serve_connection(TokioIo::new(stream), service));
         // A client that breaks its connection or sends nonsense has been dealt with by the time that this ends.
         if self.closing.run_until_cancelled(&mut connection).await.is_none() {
             connection.as_mut().graceful_shutdown();
@@ -176,52 +181,6 @@ impl HttpServer {
     pub async fn close(&self) {
         self.closing.cancel();
         let _ = self.places.acquire_many(MOST_CONNECTIONS).await;
-    }
-}
-
-/// The first `keep` bytes; the rest is read and dropped. `None` for a body past [`MOST_BODY_BYTES`].
-pub async fn read_body(body: Incoming, keep: usize) -> io::Result<Option<Bytes>> {
-    read_body_within(body, keep, |_| true).await
-}
-
-/// Like [`read_body`], and `None` too once `has_room` refuses a piece's length. The rest is then read and dropped,
-/// since a client that is still sending would see a broken connection in place of our answer.
-pub async fn read_body_within(
-    mut body: Incoming,
-    keep: usize,
-    mut has_room: impl FnMut(usize) -> bool,
-) -> io::Result<Option<Bytes>> {
-    let read = async {
-        // Most bodies come in one piece, which needs no copy.
-        let (mut first, mut joined, mut length) = (Bytes::new(), Vec::new(), 0);
-        let mut is_kept = true;
-        while (length as u64).saturating_add(body.size_hint().lower()) <= MOST_BODY_BYTES as u64 {
-            let Some(frame) = (if body.is_end_stream() { None } else { body.frame().await }) else {
-                return Ok(is_kept.then(|| if joined.is_empty() { first } else { joined.into() }));
-            };
-            let Ok(mut data) = frame.map_err(io::Error::other)?.into_data() else { continue };
-            let before = length;
-            length += data.len();
-            is_kept = is_kept && has_room(data.len());
-            if !is_kept {
-                (first, joined) = Default::default();
-                continue;
-            }
-            data.truncate(keep.saturating_sub(before));
-            if before == 0 {
-                first = data;
-            } else {
-                joined.extend_from_slice(&std::mem::take(&mut first));
-                joined.extend_from_slice(&data);
-            }
-        }
-        Ok(None)
-    };
-    // The body has nearly always come with its head, and then no timer is made.
-    tokio::select! {
-        biased;
-        body = read => body,
-        () = async { tokio::time::sleep(PATIENCE).await } => Err(io::ErrorKind::TimedOut.into()),
     }
 }
 

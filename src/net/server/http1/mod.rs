@@ -1,0 +1,233 @@
+//! The server's end of HTTP/1.1. hyper's alone costs as much for each request as all of nginx's own work.
+
+mod answer;
+mod head;
+#[cfg(test)]
+mod tests;
+
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
+use std::task::Poll;
+use std::time::Duration;
+
+use answer::AnswerForm;
+use bytes::{Bytes, BytesMut};
+use head::parse_head;
+use http::{Method, Request, Response, StatusCode, Version};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, Sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{Duplex, MOST_HEAD_BYTES, PATIENCE, PendingAnswer, RequestBody, whole};
+use crate::model::time::Time;
+use crate::net::http1::{Framing, Transport, poll_fill};
+
+/// Closing with input unread resets the connection, and the client may then lose our answer.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Why a connection takes no further request.
+enum Parting {
+    /// The client has gone, or is to get no answer.
+    Dropped,
+    Answered {
+        has_unread: bool,
+    },
+    Malformed(StatusCode),
+    Http2,
+    Tunnel(oneshot::Sender<Box<dyn Duplex>>),
+}
+
+const BAD_REQUEST: Parting = Parting::Malformed(StatusCode::BAD_REQUEST);
+
+pub struct Http1Session {
+    stream: Box<dyn Duplex>,
+    input: BytesMut,
+    output: Vec<u8>,
+    /// Never later than a head is due. It is set anew only when it goes off, which spares a timer for each request.
+    alarm: Pin<Box<Sleep>>,
+    /// The last second that was formatted, and its text.
+    date: (Time, String),
+}
+
+impl Http1Session {
+    pub fn new(stream: Box<dyn Duplex>) -> Self {
+        let (alarm, date) = (Box::pin(tokio::time::sleep(PATIENCE)), (Time::NEVER, String::new()));
+        Self { stream, input: BytesMut::new(), output: Vec::new(), alarm, date }
+    }
+
+    /// Serves the connection to its end, or gives it back if it turns out to speak HTTP/2.
+    pub async fn serve(
+        mut self,
+        call: impl Fn(Request<RequestBody>) -> PendingAnswer,
+        closing: &CancellationToken,
+    ) -> Option<Box<dyn Duplex>> {
+        let mut closed = pin!(closing.cancelled());
+        let parting = loop {
+            let head = tokio::select! {
+                biased;
+                head = self.read_head() => head,
+                () = &mut closed => Err(Parting::Answered { has_unread: false }),
+            };
+            let exchanged = match head {
+                Ok(head) => self.exchange(head, &call, closing).await,
+                Err(parting) => Err(parting),
+            };
+            if let Err(parting) = exchanged {
+                break parting;
+            }
+        };
+        match parting {
+            Parting::Dropped => {}
+            Parting::Answered { has_unread } => self.close(has_unread).await,
+            Parting::Malformed(status) => {
+                let mut refusal = whole(Response::default());
+                *refusal.status_mut() = status;
+                self.write_answer(refusal, AnswerForm::default()).await.ok()?;
+                self.close(true).await;
+            }
+            Parting::Http2 => return Some(self.into_stream()),
+            Parting::Tunnel(taker) => drop(taker.send(self.into_stream())),
+        }
+        None
+    }
+
+    /// With what has been read of it put back.
+    fn into_stream(self) -> Box<dyn Duplex> {
+        if self.input.is_empty() {
+            return self.stream;
+        }
+        let (reader, writer) = tokio::io::split(self.stream);
+        Box::new(tokio::io::join(AsyncReadExt::chain(std::io::Cursor::new(self.input.to_vec()), reader), writer))
+    }
+
+    async fn close(mut self, has_unread: bool) {
+        let closed = async {
+            if self.stream.shutdown().await.is_ok() && has_unread {
+                while self.fill().await.is_ok() {
+                    self.input.clear();
+                }
+            }
+        };
+        let _ = tokio::time::timeout(LINGER, closed).await;
+    }
+
+    async fn fill(&mut self) -> Result<(), Parting> {
+        fill(&mut self.stream, &mut self.input).await
+    }
+
+    async fn flush(&mut self) -> Result<(), Parting> {
+        let written = self.stream.write_all(&self.output).await;
+        self.output.clear();
+        written.and(self.stream.flush().await).map_err(|_| Parting::Dropped)
+    }
+
+    async fn read_head(&mut self) -> Result<Request<Transport>, Parting> {
+        let due = Instant::now() + PATIENCE;
+        loop {
+            if let Some(head) = parse_head(&mut self.input)? {
+                return Ok(head);
+            }
+            tokio::select! {
+                biased;
+                filled = fill(&mut self.stream, &mut self.input) => filled?,
+                () = &mut self.alarm => {
+                    if self.alarm.deadline() >= due {
+                        return Err(Parting::Dropped);
+                    }
+                    self.alarm.as_mut().reset(due);
+                }
+            }
+        }
+    }
+
+    /// One request and its answer. The work on it is dropped if the client leaves first.
+    async fn exchange(
+        &mut self,
+        head: Request<Transport>,
+        call: &impl Fn(Request<RequestBody>) -> PendingAnswer,
+        closing: &CancellationToken,
+    ) -> Result<(), Parting> {
+        let (is_1_0, transport) = (head.version() == Version::HTTP_10, *head.body());
+        let (is_head, mut left) =
+            (head.method() == Method::HEAD, transport.request_framing(is_1_0).ok_or(BAD_REQUEST)?);
+        let (mut feeding, mut tunnel) = (None, None);
+        let body = match left {
+            _ if head.method() == Method::CONNECT => {
+                let (taker, connection) = oneshot::channel();
+                tunnel = Some(taker);
+                RequestBody::Tunnel(connection)
+            }
+            Framing::Length(length) if length <= self.input.len() as u64 => {
+                left = Framing::Length(0);
+                RequestBody::Whole(self.input.split_to(length as usize).freeze())
+            }
+            _ => {
+                let (sender, pieces) = mpsc::channel(1);
+                feeding = Some((sender, !is_1_0 && transport.awaits_leave));
+                RequestBody::Arriving(pieces, if let Framing::Length(length) = left { length } else { 0 })
+            }
+        };
+        let answering = call(head.map(|_| body));
+        let watching = async {
+            if let Some((pieces, awaits_leave)) = feeding {
+                self.feed(&mut left, pieces, awaits_leave).await?;
+            }
+            self.until_gone().await
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = answering => answer.map_err(|_| Parting::Dropped)?,
+            gone = watching => return gone,
+        };
+        while let Poll::Ready(Ok(Some(_))) = left.take(&mut self.input) {}
+        let (has_unread, tunnel) =
+            (!matches!(left, Framing::Length(0)), tunnel.filter(|_| answer.status().is_success()));
+        let keeps_alive = transport.keeps_alive(is_1_0) && !has_unread && !closing.is_cancelled();
+        let is_kept =
+            self.write_answer(answer, AnswerForm { is_head, is_tunnel: tunnel.is_some(), is_1_0, keeps_alive }).await?;
+        match tunnel {
+            Some(taker) => Err(Parting::Tunnel(taker)),
+            None if is_kept => Ok(()),
+            None => Err(Parting::Answered { has_unread: has_unread || !self.input.is_empty() }),
+        }
+    }
+
+    /// Passes a body on as it arrives, for as long as it is wanted.
+    async fn feed(
+        &mut self,
+        left: &mut Framing,
+        pieces: mpsc::Sender<Option<Bytes>>,
+        awaits_leave: bool,
+    ) -> Result<(), Parting> {
+        if awaits_leave {
+            self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await.map_err(|_| Parting::Dropped)?;
+            self.flush().await?;
+        }
+        loop {
+            let Poll::Ready(piece) = left.take(&mut self.input).map_err(|_| BAD_REQUEST)? else {
+                self.fill().await?;
+                continue;
+            };
+            let is_last = piece.is_none();
+            if pieces.send(piece).await.is_err() || is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Fails once the client leaves. What it sends meanwhile is kept for later, within a bound.
+    async fn until_gone(&mut self) -> Result<(), Parting> {
+        while self.input.len() < MOST_HEAD_BYTES {
+            self.fill().await?;
+        }
+        pending().await
+    }
+}
+
+async fn fill(stream: &mut Box<dyn Duplex>, input: &mut BytesMut) -> Result<(), Parting> {
+    match poll_fn(|context| poll_fill(stream, input, context)).await {
+        Ok(1..) => Ok(()),
+        _ => Err(Parting::Dropped),
+    }
+}
