@@ -53,8 +53,8 @@ impl<'a> HeadText<'a> {
         if part.is_empty() { Bytes::new() } else { self.copy.slice(start..start + part.len()) }
     }
 
-    pub fn headers(&self, fields: &[httparse::Header<'_>]) -> Option<HeaderMap> {
-        let mut headers = HeaderMap::with_capacity(fields.len());
+    /// `headers` is empty.
+    pub fn headers(&self, fields: &[httparse::Header<'_>], mut headers: HeaderMap) -> Option<HeaderMap> {
         for field in fields {
             let value = HeaderValue::from_maybe_shared(self.share(field.value)).ok()?;
             headers.append(HeaderName::from_bytes(field.name.as_bytes()).ok()?, value);

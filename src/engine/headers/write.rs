@@ -60,13 +60,13 @@ pub fn write_headers(
     let (used, reset) = (main.capacity - main.remaining, main.next_in.ceil_secs());
     match dialect {
         Dialect::None | Dialect::RetryAfter => {}
-        Dialect::Ratelimit => headers.extend(PLAIN.into_iter().zip([main.capacity, main.remaining, reset].map(number))),
+        Dialect::Ratelimit => put_numbers(headers, PLAIN, [main.capacity, main.remaining, reset]),
         Dialect::XRatelimit => {
             // GitHub's headers are about a primary limit, whichever one refused, and even for a free request.
             let is_named = |one: &BudgetState| policy.limit(one.limit).resource.is_some();
             let primary = all().find(is_named).or_else(|| resources(policy, limiter, now, request.caller).next());
             let main = primary.or_else(|| all().next()).filter(|first| first.limit != main.limit).unwrap_or(main);
-            headers.extend(PREFIXED.into_iter().zip(with_epoch(main, now).map(number)));
+            put_numbers(headers, PREFIXED, with_epoch(main, now));
             put(
                 headers,
                 name("x-ratelimit-resource"),
@@ -118,6 +118,12 @@ fn number(value: u64) -> HeaderValue {
     static SMALL: LazyLock<Vec<HeaderValue>> =
         LazyLock::new(|| (0..=1000).map(|value: u64| HeaderValue::from_static(value.to_string().leak())).collect());
     SMALL.get(value as usize).cloned().unwrap_or_else(|| value.into())
+}
+
+fn put_numbers<const COUNT: usize>(headers: &mut HeaderMap, names: [HeaderName; COUNT], values: [u64; COUNT]) {
+    for (name, value) in names.into_iter().zip(values) {
+        headers.insert(name, number(value));
+    }
 }
 
 /// Sets a header in place of any with its name, where `HeaderMap::extend` would add a second.

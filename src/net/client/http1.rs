@@ -164,7 +164,8 @@ impl Http1Connection {
             Ok(Status::Partial) if self.input.len() <= MOST_HEAD_BYTES => return Ok(None),
             _ => return Err(NoHead::Malformed),
         };
-        let headers = HeadText::new(&self.input[..length]).headers(parsed.headers).ok_or(NoHead::Malformed)?;
+        let empty = HeaderMap::with_capacity(parsed.headers.len());
+        let headers = HeadText::new(&self.input[..length]).headers(parsed.headers, empty).ok_or(NoHead::Malformed)?;
         let mut head = Response::new(Transport::of(&headers));
         self.is_reusable &= head.body().keeps_alive(parsed.version == Some(0));
         *head.status_mut() = parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(NoHead::Malformed)?;

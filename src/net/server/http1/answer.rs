@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::FutureExt;
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::response::Parts;
-use http::{Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::io::AsyncWriteExt;
@@ -32,10 +32,10 @@ impl Http1Session {
         answer: Response<ServedBody>,
         mut form: AnswerForm,
     ) -> Result<bool, Parting> {
-        let (head, mut body) = answer.into_parts();
-        let is_bare = form.is_tunnel || head.status.is_informational() || head.status == StatusCode::NO_CONTENT;
-        let has_body = !(is_bare || form.is_head || head.status == StatusCode::NOT_MODIFIED);
-        let stated = Transport::of(&head.headers);
+        let (Parts { status, mut headers, .. }, mut body) = answer.into_parts();
+        let is_bare = form.is_tunnel || status.is_informational() || status == StatusCode::NO_CONTENT;
+        let has_body = !(is_bare || form.is_head || status == StatusCode::NOT_MODIFIED);
+        let stated = Transport::of(&headers);
         let mut length = match body.size_hint().exact() {
             _ if is_bare => None,
             exact if has_body => exact.or(stated.length()),
@@ -43,7 +43,9 @@ impl Http1Session {
         };
         let is_chunked = has_body && length.is_none() && !form.is_1_0;
         form.keeps_alive &= !stated.closes && (!has_body || length.is_some() || is_chunked);
-        self.put_head(&head, form, length, is_chunked);
+        self.put_head(status, &headers, form, length, is_chunked);
+        headers.clear();
+        self.spare_headers = headers;
         while has_body && !body.is_end_stream() {
             let frame = match body.frame().now_or_never() {
                 Some(frame) => frame,
@@ -92,11 +94,18 @@ impl Http1Session {
         Ok(())
     }
 
-    fn put_head(&mut self, head: &Parts, form: AnswerForm, length: Option<u64>, is_chunked: bool) {
-        let (out, reason) = (&mut self.output, head.status.canonical_reason().unwrap_or_default());
-        put(out, [b"HTTP/1.1 ", head.status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
+    fn put_head(
+        &mut self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        form: AnswerForm,
+        length: Option<u64>,
+        is_chunked: bool,
+    ) {
+        let (out, reason) = (&mut self.output, status.canonical_reason().unwrap_or_default());
+        put(out, [b"HTTP/1.1 ", status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
         let mut has_date = false;
-        for (name, value) in &head.headers {
+        for (name, value) in headers {
             has_date |= name == DATE;
             if !matches!(*name, CONNECTION | CONTENT_LENGTH | TRANSFER_ENCODING) {
                 put_name(out, name.as_str().as_bytes());

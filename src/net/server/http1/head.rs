@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use bytes::{Buf, BytesMut};
-use http::{Method, Request, StatusCode, Uri, Version};
+use http::{HeaderMap, Method, Request, StatusCode, Uri, Version};
 use httparse::Status;
 
 use super::{BAD_REQUEST, Parting};
@@ -13,7 +13,7 @@ use crate::net::server::MOST_HEAD_BYTES;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
 
 /// Takes a request's head from `input`, if all of it is there.
-pub(super) fn parse_head(input: &mut BytesMut) -> Result<Option<Request<Transport>>, Parting> {
+pub(super) fn parse_head(input: &mut BytesMut, spare: &mut HeaderMap) -> Result<Option<Request<Transport>>, Parting> {
     if input.is_empty() {
         return Ok(None);
     }
@@ -27,8 +27,8 @@ pub(super) fn parse_head(input: &mut BytesMut) -> Result<Option<Request<Transpor
         Err(_) => return Err(if input.starts_with(HTTP2_PREFACE) { Parting::Http2 } else { BAD_REQUEST }),
     };
     let (text, is_1_0) = (HeadText::new(&input[..length]), parsed.version == Some(0));
-    let read = || {
-        let headers = text.headers(parsed.headers)?;
+    let mut read = || {
+        let headers = text.headers(parsed.headers, std::mem::take(spare))?;
         let mut head = Request::new(Transport::of(&headers));
         *head.method_mut() = Method::from_bytes(parsed.method?.as_bytes()).ok()?;
         *head.uri_mut() = Uri::from_maybe_shared(text.share(parsed.path?.as_bytes())).ok()?;

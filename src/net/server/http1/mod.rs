@@ -13,7 +13,7 @@ use std::time::Duration;
 use answer::AnswerForm;
 use bytes::{Bytes, BytesMut};
 use head::parse_head;
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep};
@@ -40,10 +40,22 @@ enum Parting {
 
 const BAD_REQUEST: Parting = Parting::Malformed(StatusCode::BAD_REQUEST);
 
+/// A request whose handler has been called.
+struct BegunRequest {
+    answering: PendingAnswer,
+    form: AnswerForm,
+    /// Of its body, with where that goes and whether the client waits for leave to send it.
+    left: Framing,
+    feeding: Option<(mpsc::Sender<Option<Bytes>>, bool)>,
+    tunnel: Option<oneshot::Sender<Box<dyn Duplex>>>,
+}
+
 pub struct Http1Session {
     stream: Box<dyn Duplex>,
     input: BytesMut,
     output: Vec<u8>,
+    /// The last answer's, emptied for the next request.
+    spare_headers: HeaderMap,
     /// Never later than a head is due. It is set anew only when it goes off, which spares a timer for each request.
     alarm: Pin<Box<Sleep>>,
     /// The last second that was formatted, and its text.
@@ -53,7 +65,7 @@ pub struct Http1Session {
 impl Http1Session {
     pub fn new(stream: Box<dyn Duplex>) -> Self {
         let (alarm, date) = (Box::pin(tokio::time::sleep(PATIENCE)), (Time::NEVER, String::new()));
-        Self { stream, input: BytesMut::new(), output: Vec::new(), alarm, date }
+        Self { stream, input: BytesMut::new(), output: Vec::new(), spare_headers: HeaderMap::new(), alarm, date }
     }
 
     /// Serves the connection to its end, or gives it back if it turns out to speak HTTP/2.
@@ -64,13 +76,13 @@ impl Http1Session {
     ) -> Option<Box<dyn Duplex>> {
         let mut closed = pin!(closing.cancelled());
         let parting = loop {
-            let head = tokio::select! {
+            let begun = tokio::select! {
                 biased;
-                head = self.read_head() => head,
+                begun = self.next_request(&call) => begun,
                 () = &mut closed => Err(Parting::Answered { has_unread: false }),
             };
-            let exchanged = match head {
-                Ok(head) => self.exchange(head, &call, closing).await,
+            let exchanged = match begun {
+                Ok(begun) => self.finish(begun, closing).await,
                 Err(parting) => Err(parting),
             };
             if let Err(parting) = exchanged {
@@ -122,11 +134,14 @@ impl Http1Session {
         written.and(self.stream.flush().await).map_err(|_| Parting::Dropped)
     }
 
-    async fn read_head(&mut self) -> Result<Request<Transport>, Parting> {
+    async fn next_request(
+        &mut self,
+        call: &impl Fn(Request<RequestBody>) -> PendingAnswer,
+    ) -> Result<BegunRequest, Parting> {
         let due = Instant::now() + PATIENCE;
         loop {
-            if let Some(head) = parse_head(&mut self.input)? {
-                return Ok(head);
+            if let Some(head) = parse_head(&mut self.input, &mut self.spare_headers)? {
+                return self.begin(head, call);
             }
             tokio::select! {
                 biased;
@@ -141,13 +156,11 @@ impl Http1Session {
         }
     }
 
-    /// One request and its answer. The work on it is dropped if the client leaves first.
-    async fn exchange(
+    fn begin(
         &mut self,
         head: Request<Transport>,
         call: &impl Fn(Request<RequestBody>) -> PendingAnswer,
-        closing: &CancellationToken,
-    ) -> Result<(), Parting> {
+    ) -> Result<BegunRequest, Parting> {
         let (is_1_0, transport) = (head.version() == Version::HTTP_10, *head.body());
         let (is_head, mut left) =
             (head.method() == Method::HEAD, transport.request_framing(is_1_0).ok_or(BAD_REQUEST)?);
@@ -168,7 +181,13 @@ impl Http1Session {
                 RequestBody::Arriving(pieces, if let Framing::Length(length) = left { length } else { 0 })
             }
         };
-        let answering = call(head.map(|_| body));
+        let form = AnswerForm { is_head, is_tunnel: false, is_1_0, keeps_alive: transport.keeps_alive(is_1_0) };
+        Ok(BegunRequest { answering: call(head.map(|_| body)), form, left, feeding, tunnel })
+    }
+
+    /// The work on a request is dropped if its client leaves first.
+    async fn finish(&mut self, begun: BegunRequest, closing: &CancellationToken) -> Result<(), Parting> {
+        let BegunRequest { answering, mut form, mut left, feeding, tunnel } = begun;
         let watching = async {
             if let Some((pieces, awaits_leave)) = feeding {
                 self.feed(&mut left, pieces, awaits_leave).await?;
@@ -183,9 +202,8 @@ impl Http1Session {
         while let Poll::Ready(Ok(Some(_))) = left.take(&mut self.input) {}
         let (has_unread, tunnel) =
             (!matches!(left, Framing::Length(0)), tunnel.filter(|_| answer.status().is_success()));
-        let keeps_alive = transport.keeps_alive(is_1_0) && !has_unread && !closing.is_cancelled();
-        let is_kept =
-            self.write_answer(answer, AnswerForm { is_head, is_tunnel: tunnel.is_some(), is_1_0, keeps_alive }).await?;
+        form.keeps_alive &= !has_unread && !closing.is_cancelled();
+        let is_kept = self.write_answer(answer, AnswerForm { is_tunnel: tunnel.is_some(), ..form }).await?;
         match tunnel {
             Some(taker) => Err(Parting::Tunnel(taker)),
             None if is_kept => Ok(()),
