@@ -159,11 +159,11 @@ impl Framing {
                 return if input.len() > LONGEST_LINE { Poll::Ready(Err(Fault::Malformed)) } else { Poll::Pending };
             };
             let line = input.split_to(end + 1);
-            *self = match (*self, line.trim_ascii().is_empty()) {
+            *self = match (*self, line == b"\r\n"[..]) {
                 (Self::Chunk(_), true) => Self::ChunkSize,
                 (Self::Trailers, true) => Self::Length(0),
                 (Self::Trailers, false) => Self::Trailers,
-                (Self::ChunkSize, false) => match httparse::parse_chunk_size(&line) {
+                (Self::ChunkSize, false) if line[0].is_ascii_hexdigit() => match httparse::parse_chunk_size(&line) {
                     Ok(Status::Complete((_, 0))) => Self::Trailers,
                     Ok(Status::Complete((_, size))) => Self::Chunk(size),
                     _ => return Poll::Ready(Err(Fault::Malformed)),

@@ -183,7 +183,10 @@ impl JobWriter<'_> {
     /// One that outlasts the log has stages up to `end_s`, where the last stream's end.
     pub fn stream(&mut self, strand: &Strand<'_>, end_s: u64) {
         let (trace, by_timer) = (strand.trace, strand.sender.calls_by_timer());
-        let (calls, is_even) = (by_timer.unwrap_or(trace.calls), by_timer.is_some() || self.scene.is_even(trace));
+        // Pauses on its key upset a timer's gaps, but hardly its counts.
+        let is_steady = trace.scatter() < 0.4 && !trace.comes_in_bursts(self.traffic.setting.precision);
+        let is_even = by_timer.is_some() || self.scene.is_even(trace) || (is_steady && trace.calls >= 100);
+        let calls = by_timer.unwrap_or(trace.calls);
         let precision = self.traffic.setting.precision;
         let (bursts, bins) = bursts::taken_from(trace, precision, if is_even { 0 } else { self.most_lines / 3 });
         let most = (self.most_lines - bursts.len() * 2).min(400);

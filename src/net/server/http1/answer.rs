@@ -33,8 +33,9 @@ impl Http1Session {
         mut form: AnswerForm,
     ) -> Result<bool, Parting> {
         let (Parts { status, mut headers, .. }, mut body) = answer.into_parts();
-        let is_bare = form.is_tunnel || status.is_informational() || status == StatusCode::NO_CONTENT;
-        let has_body = !(is_bare || form.is_head || status == StatusCode::NOT_MODIFIED);
+        // A 304 may state a length, but Node's fetch then waits for a body.
+        let is_bare = form.is_tunnel || status.is_informational() || matches!(status.as_u16(), 204 | 304);
+        let has_body = !(is_bare || form.is_head);
         let stated = Transport::of(&headers);
         let mut length = match body.size_hint().exact() {
             _ if is_bare => None,

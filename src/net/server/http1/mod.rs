@@ -1,4 +1,4 @@
-//! The server's end of HTTP/1.1. hyper's alone costs as much for each request as all of nginx's own work.
+//! The server's end of HTTP/1.1: one request after another on a connection.
 
 mod answer;
 mod head;
@@ -229,6 +229,8 @@ impl Http1Session {
             };
             let is_last = piece.is_none();
             if pieces.send(piece).await.is_err() || is_last {
+                // A request that came whole is handled, even if its client leaves at once.
+                pieces.closed().await;
                 return Ok(());
             }
         }

@@ -33,6 +33,7 @@ async fn answer(request: Request<RequestBody>) -> Served {
         "/stream" => answer.body(streamed(vec![Ok("a"), Ok(""), Ok("bc")])),
         "/sized" => answer.header("content-length", "4").body(streamed(vec![Ok("a"), Ok("bc")])),
         "/cut" => answer.body(streamed(vec![Ok("a"), Err(io::ErrorKind::Other.into())])),
+        "/same" => answer.status(304).header("content-length", "9").body(Bytes::new()).map(whole),
         "/empty" => answer.status(204).body("never sent".into()).map(whole),
         "/unread" => answer.status(429).header("x-retry-after-", "1").body(Bytes::new()).map(whole),
         _ => answer.body(read_body(request.into_body(), usize::MAX).await?.unwrap_or_default()).map(whole),
@@ -86,6 +87,8 @@ fn each_request_is_framed_alike_however_its_bytes_arrive() {
             "200 OK|Content-Length: 2|Connection: close||hi.",
         ),
         (&format!("{chunked}|zz|"), refused),
+        (&format!("{chunked}|;x||"), refused),
+        (&format!("{chunked}|1|a |0||"), refused),
         (&format!("{chunked}|1|ab|0||"), refused),
         ("POST / HTTP/1.1|Transfer-Encoding: chunked, gzip||", refused),
         ("POST / HTTP/1.0|Transfer-Encoding: chunked||", refused),
@@ -102,6 +105,7 @@ fn each_request_is_framed_alike_however_its_bytes_arrive() {
             "200 OK|Transfer-Encoding: chunked||1|a|2|bc|0||204 No Content||",
         ),
         ("GET /stream HTTP/1.0|Connection: keep-alive||", "200 OK|Connection: close||abc."),
+        ("GET /same HTTP/1.1||", "304 Not Modified||"),
         ("GET /sized HTTP/1.1||", "200 OK|Content-Length: 4||abc."),
         ("GET /cut HTTP/1.1||", "200 OK|Transfer-Encoding: chunked||1|a|."),
         (
@@ -167,5 +171,17 @@ fn work_is_dropped_when_its_client_leaves_and_finished_when_the_server_closes() 
         closing.cancel();
         assert_eq!([heard(&mut idle).await, heard(&mut waiting).await], [".", "204 No Content|Connection: close||."]);
         assert_eq!(finished.get(), 1);
+    });
+}
+
+#[test]
+fn a_request_whose_body_comes_with_the_end_of_the_input_is_answered() {
+    run(async {
+        let mut client = connect(|request| Box::pin(answer(request)), CancellationToken::new());
+        client.write_all(b"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\n").await.unwrap();
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        client.write_all(b"hi").await.unwrap();
+        client.shutdown().await.unwrap();
+        assert_eq!(heard(&mut client).await, "200 OK|Content-Length: 2||hi.");
     });
 }
