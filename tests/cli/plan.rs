@@ -252,3 +252,17 @@ fn a_steady_job_of_a_log_is_read_as_the_user_says() {
     assert_eq!(plan("--stream export --json --out c").exits(1).json()["warnings"], serde_json::json!([]));
     plan("--batch exports --out d").exits(2).says("the jobs of --from are export");
 }
+
+#[test]
+fn a_promised_pace_is_within_the_limit_that_is_asked_for() {
+    let home = Home::with_scenario(
+        "[api]\npreset = 'partner'\nlatency = '244ms'\n[jobs.sync]\nconcurrency = 4\norder = 'sequence'\ndeadline = '6m'\n\
+         work = [{ op = 'contacts.list', calls = 180, pace = '66/min' }, { op = 'contacts.update', calls = 1500 }]",
+    );
+    let plan = home.run("plan scenario.toml --seeds 2 --json --out out").exits(1).json()["plan"].take();
+    let per_minute = |text: &str| text.strip_suffix("/min").unwrap().parse::<u64>().unwrap();
+    let remedy = plan["remedies"].as_array().unwrap().iter().find(|remedy| remedy["ask"] == plan["ask"]).unwrap();
+    let mut sets = remedy["set"].as_array().unwrap().iter();
+    let pace = sets.find_map(|set| set.as_str()?.strip_prefix("jobs.sync.work.1.pace=")).unwrap();
+    assert!(per_minute(pace) <= per_minute(plan["ask"]["writes"].as_str().unwrap()), "{remedy}");
+}

@@ -7,7 +7,7 @@ use super::change::{Applied, LIFTED, Variant, in_path};
 use super::floor;
 use super::paper::{batches, by_phase, count_of, spending, stream_calls, window};
 use crate::engine::limiter::{BudgetKey, Claims};
-use crate::model::policy::{Kind, OperationId, Policy};
+use crate::model::policy::{Algorithm, Kind, OperationId, Policy, Quota};
 use crate::model::time::{Rate, Span};
 use crate::model::words::{count, counted, listed};
 use crate::model::workload::{Batch, Job, Pace, Step, Traffic};
@@ -82,6 +82,11 @@ fn limited_times(Variant { policy, workload }: &Variant) -> Vec<Vec<f64>> {
 pub fn pace(variant: &mut Variant, percent: u64) -> Vec<Applied> {
     let (mut times, Variant { policy, workload }) = (limited_times(variant).into_iter(), variant);
     let mut applied = Vec::new();
+    // Only a bucket's burst lets a pace above the limit go unrefused.
+    let has_bucket = policy
+        .limits
+        .iter()
+        .any(|limit| matches!(limit.quota, Quota::Rate { algorithm: Some(Algorithm::TokenBucket), .. }));
     for job in &mut workload.jobs {
         let Traffic::Batch(batch) = &mut job.traffic else { continue };
         let (limited, has_own_pace) = (times.next().unwrap_or_default(), matches!(job.pace, Pace::Rate(_)));
@@ -102,7 +107,9 @@ pub fn pace(variant: &mut Variant, percent: u64) -> Vec<Applied> {
             let is_needed =
                 limited[phase] > 0.0 || step.pace.is_some() || has_own_pace || (percent == GENTLEST && most.is_some());
             if is_needed && step.calls > 1 {
-                let pace = step.pace.insert(whole_rate(step.calls as f64 / (seconds[phase] * stretch), 5.0, round));
+                let (wanted, least) = (seconds[phase] * stretch, if has_bucket { 0.0 } else { limited[phase] });
+                let round = if wanted <= least { f64::floor } else { round };
+                let pace = step.pace.insert(whole_rate(step.calls as f64 / wanted.max(least), 5.0, round));
                 set.push(format!("{path}.work.{index}.pace={pace}"));
             }
         }

@@ -145,7 +145,7 @@ fn misses(seed: u64, has_waits: bool) -> Vec<String> {
     missed.collect()
 }
 
-/// Over a longer run of seeds, about one night in 150 misses.
+/// Over a longer run of seeds, about one night in two hundred misses.
 #[test]
 fn a_simulated_night_is_recovered_from_its_log() {
     let missed: Vec<_> = (0..50).flat_map(|seed| misses(seed, true)).collect();
