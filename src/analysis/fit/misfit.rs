@@ -96,11 +96,7 @@ impl Misfit {
             (Self { excused: if is_excused { excused } else { 0.0 }, ..Self::default() }, replay(candidate, evidence));
         let reach = reach(candidate);
         let (off, costs) = match evidence.is_coarse {
-            true if let [only @ Guess { form: Form::Bucket, counts_refused: false, .. }] = candidate.limits[..] => {
-                let off = only.rate.time_for(1).clamp(COARSE_LIKELIEST, COARSE_FOR_A_BUCKET);
-                (off.min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS)
-            }
-            true => (COARSE_LIKELIEST.min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS),
+            true => (coarse_likeliest(candidate).min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS),
             false => (LIKELIEST, NEAR_MISS_COSTS),
         };
         // That much doubt leaves few causes sure. Only these can lose track altogether, and then allow for anything.
@@ -153,6 +149,15 @@ impl Misfit {
         let slack = Span::SECOND + sample.doubt;
         self.waits += 1;
         self.wrong_waits += u32::from(wait > holds_for + slack || holds_for > wait + slack);
+    }
+}
+
+fn coarse_likeliest(candidate: &Candidate) -> Span {
+    match candidate.limits[..] {
+        [Guess { form: Form::Bucket, counts_refused: false, rate, .. }] => {
+            rate.time_for(1).clamp(COARSE_LIKELIEST, COARSE_FOR_A_BUCKET)
+        }
+        _ => COARSE_LIKELIEST,
     }
 }
 

@@ -28,6 +28,11 @@ impl RouteCosts {
         self.by_class[class].into()
     }
 
+    /// What so many attempts of each class spend together.
+    pub fn total(&self, attempts: &[u64]) -> f64 {
+        attempts.iter().enumerate().map(|(class, count)| self.of(class) * count).sum::<u64>() as f64
+    }
+
     pub fn most(&self) -> u64 {
         self.by_class.into_iter().max().unwrap_or(1).into()
     }

@@ -28,7 +28,7 @@ pub use jitter::COARSEST;
 use ledger::EvidenceNames;
 pub use ledger::Grounds;
 pub use linker::Linker;
-pub use print::{RequestPrint, split_query};
+pub use print::RequestPrint;
 pub use wording::fix;
 
 use crate::model::attempt::{Attempt, Names, Vantage};

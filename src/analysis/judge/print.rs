@@ -6,14 +6,10 @@ use foldhash::quality::FixedState;
 
 use crate::model::content::is_volatile_name;
 use crate::model::hash::hash;
+use crate::model::policy::split_query;
 
 /// What follows this many fields is hashed as it stands.
 const MOST_FIELDS: usize = 128;
-
-/// A request target's path and query.
-pub fn split_query(target: &str) -> (&str, &str) {
-    memchr::memchr(b'?', target.as_bytes()).map_or((target, ""), |mark| (&target[..mark], &target[mark + 1..]))
-}
 
 /// A request as far as a retry repeats it: its method, path, query and body, without timestamps and nonces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -73,11 +73,7 @@ impl RunMock {
         open.is_answered = true;
 
         let mut response = handled.response.ok_or(io::ErrorKind::ConnectionAborted)?;
-        headers::replace(
-            response.headers_mut(),
-            DATE,
-            &httpdate::fmt_http_date(std::time::UNIX_EPOCH + std::time::Duration::from(self.clock.now() - Time::EPOCH)),
-        );
+        headers::replace(response.headers_mut(), DATE, &self.clock.now().http_date());
         Ok(server::whole(response))
     }
 

@@ -13,11 +13,11 @@ use super::shapes::{RecentShapes, ValuePlace};
 use super::timing::Timing;
 use super::{Collected, Options, Stop, Trouble, mentions};
 use crate::analysis::audit::{Link, Row};
-use crate::analysis::judge::{RequestPrint, split_query};
+use crate::analysis::judge::RequestPrint;
 use crate::model::attempt::{Attempt, CallRef, Idempotency};
 use crate::model::hash::hash;
 use crate::model::outcome::Outcome;
-use crate::model::policy::Policy;
+use crate::model::policy::{Policy, split_query};
 use crate::model::summary::{LogFile, UnreadableLine};
 
 /// The records that name a request but have no status.

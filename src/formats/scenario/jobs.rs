@@ -14,7 +14,6 @@ const MOST_JOBS: usize = 100;
 const MOST_CALLS: u64 = 1_000_000_000;
 const MOST_CONCURRENCY: u64 = 100_000;
 const MOST_PER_SECOND: f64 = 1e6;
-const MOST_IN_A_BURST: u64 = 100_000;
 /// The client keeps a queue for each key of each step or mixed operation.
 const MOST_QUEUES: usize = 1_000_000;
 
@@ -152,9 +151,10 @@ fn stages(field: &Field, tables: &[StageTable]) -> Result<Vec<Stage>, FieldError
             table.duration > Span::ZERO || is_burst_alone || goes_on,
             "a stage needs a `duration`, unless it is only a `burst` or is the `rate` that follows the others",
         )?;
-        field
-            .at("burst")
-            .require(table.burst <= MOST_IN_A_BURST, format!("a burst is at most {MOST_IN_A_BURST} calls"))?;
+        field.at("burst").require(
+            table.burst <= Stage::MOST_IN_A_BURST,
+            format!("a burst is at most {} calls", Stage::MOST_IN_A_BURST),
+        )?;
         let left_off = stages.iter().rfind(|stage| stage.length > Span::ZERO).map(|stage| stage.to);
         let from = from.or(left_off.filter(|_| to.is_some())).unwrap_or(0.0);
         let length = if goes_on { Span::MAX } else { table.duration };

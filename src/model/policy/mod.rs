@@ -16,7 +16,7 @@ pub use conduct::{Backoff, Level, PauseScope, Rule, Rules};
 use http::Method;
 pub use limit::{Algorithm, Anchor, CalendarUnit, Cost, Limit, LimitId, Quota, Scope, Stacking};
 pub use metered::{MeteredCost, RequestCost, Units};
-pub use operation::{Kind, Operation, OperationId, Routes, below_base};
+pub use operation::{Kind, Operation, OperationId, Routes, below_base, split_query};
 pub use pages::{Page, PageParameters, PageValue, Pages};
 pub use reading::{AnswerPart, Capture, Follow, Login};
 pub use wire::{Auth, Dialect, SHOULD_RETRY, Signature, Wire};

@@ -231,6 +231,11 @@ impl Routes {
     }
 }
 
+/// A request target's path and query.
+pub fn split_query(target: &str) -> (&str, &str) {
+    memchr::memchr(b'?', target.as_bytes()).map_or((target, ""), |mark| (&target[..mark], &target[mark + 1..]))
+}
+
 /// The rest of a path that starts with `base`, in which `{...}` stands for any value.
 pub fn below_base<'a>(base: &str, path: &'a str) -> Option<&'a str> {
     let (start, rest) = path.split_at(path.match_indices('/').nth(base.matches('/').count())?.0);
@@ -238,7 +243,7 @@ pub fn below_base<'a>(base: &str, path: &'a str) -> Option<&'a str> {
 }
 
 fn bare(path: &str) -> &str {
-    memchr::memchr(b'?', path.as_bytes()).map_or(path, |mark| &path[..mark]).trim_end_matches('/')
+    split_query(path).0.trim_end_matches('/')
 }
 
 fn fits(pattern: &str, path: &str) -> bool {

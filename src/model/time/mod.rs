@@ -69,6 +69,11 @@ impl Span {
     pub fn scaled(self, factor: f64) -> Self {
         Self((self.0 as f64 * factor).round() as u64)
     }
+
+    /// The difference, in either order.
+    pub const fn apart(self, other: Self) -> Self {
+        Self::from_nanos(self.nanos().abs_diff(other.nanos()))
+    }
 }
 
 impl Add for Span {
@@ -133,6 +138,16 @@ impl Time {
 
     pub fn timestamp(self) -> jiff::Timestamp {
         jiff::Timestamp::from_nanosecond(i128::from(self.0)).expect("64 bits of nanoseconds end in the year 2554")
+    }
+
+    /// The time between the two, in either order.
+    pub fn apart(self, other: Self) -> Span {
+        Span::from_nanos(self.nanos().abs_diff(other.nanos()))
+    }
+
+    /// As a `Date` header has it.
+    pub fn http_date(self) -> String {
+        httpdate::fmt_http_date(std::time::UNIX_EPOCH + Duration::from_nanos(self.0))
     }
 }
 

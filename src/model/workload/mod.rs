@@ -210,6 +210,8 @@ pub struct Stage {
 }
 
 impl Stage {
+    pub const MOST_IN_A_BURST: u64 = 100_000;
+
     /// The mean number of calls that it offers in its first `length`.
     pub fn calls_in(&self, length: Span) -> f64 {
         let run = self.length.min(length).secs_f64();

@@ -78,11 +78,10 @@ impl LimitSweep<'_> {
     fn best_among(&mut self, from: Proposal, costs: impl Iterator<Item = RouteCosts>) -> Proposal {
         let mut admitted = vec![0; self.evidence.classes.count()];
         self.spends.iter().for_each(|spend| admitted[spend.class] += u64::from(!spend.refused));
-        let total = |units: RouteCosts| (0..).zip(&admitted).map(|(class, n)| units.of(class) * n).sum::<u64>() as f64;
         let (mut best, limit) = (from, from.limit);
         for units in costs.filter(|&units| units != limit.units) {
             // Dearer routes need a faster refill.
-            let pace = limit.rate.per_second() * total(units) / total(limit.units);
+            let pace = limit.rate.per_second() * units.total(&admitted) / limit.units.total(&admitted);
             let refills = limit.is_bucket().then(|| round::rates(pace * 0.75, pace * 1.15, COARSE_STEP));
             for rate in refills.into_iter().flatten().chain([limit.rate]) {
                 let [tried, _] = self.pass(Guess { rate, units, ..limit }, CountedRefusals::default());
@@ -107,8 +106,7 @@ impl LimitSweep<'_> {
         };
         let mut best_with = |costs: &mut dyn Iterator<Item = RouteCosts>, step| {
             let rates = |units: RouteCosts| {
-                let spent: u64 = (0..).zip(&admitted).map(|(class, calls)| units.of(class) * calls).sum();
-                let pace = spent as f64 / time.secs_f64();
+                let pace = units.total(&admitted) / time.secs_f64();
                 round::rates(pace * 0.96, pace * 1.04, step).map(move |rate| Guess { rate, units, ..base })
             };
             let tried = costs.flat_map(rates).map(|limit| self.pass(limit, CountedRefusals::default())[0]);

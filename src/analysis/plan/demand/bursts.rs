@@ -8,14 +8,13 @@ use tiny_sort::stable::sort_by_key;
 use super::stages::StageCount;
 use super::trace::Trace;
 use crate::model::time::{Span, Time};
+use crate::model::workload::Stage;
 
 const MOST_KEPT: usize = 1000;
 const LONGEST_GAP: Span = Span::SECOND;
 const LONGEST: Span = Span::from_secs(3);
 /// Calls this close together come at once.
 const AT_ONCE: Span = Span::from_millis(50);
-/// The most that a scenario's `burst` can be.
-const MOST_AT_ONCE: u64 = 100_000;
 /// About the square of the standard deviations by which a burst must stand out.
 const CLEAR: f64 = 40.0;
 
@@ -97,7 +96,7 @@ pub fn woven(stretches: &[StageCount], start: Time, bursts: &[Burst], precision:
             let before = Span::from_millis((burst.first - start).micros() / 1000) - now;
             let part = before.secs_f64() / (end - now).max(before).max(Span::from_millis(1)).secs_f64();
             let (calls, length) = ((left as f64 * part).round() as u64, burst.length(precision));
-            let length = if length <= AT_ONCE && burst.calls <= MOST_AT_ONCE { Span::ZERO } else { length };
+            let length = if length <= AT_ONCE && burst.calls <= Stage::MOST_IN_A_BURST { Span::ZERO } else { length };
             stages.extend([(before, calls), (length, burst.calls)]);
             (now, left) = (now + before + length, left - calls);
         }

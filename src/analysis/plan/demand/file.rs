@@ -9,9 +9,7 @@ use super::shape::{KnownShapes, Scene, Strand};
 use super::stages::seconds;
 use super::{Called, LoggedSender, LoggedTraffic, MOST_JOBS};
 use crate::analysis::audit::Route;
-
 use crate::model::attempt::{Caller, KeyId, Names};
-
 use crate::model::policy::Kind;
 use crate::model::summary::JobFigures;
 use crate::model::time::Span;
@@ -21,7 +19,6 @@ use crate::model::words::{count, counted, listed, printable};
 const MOST_LINES: usize = 4000;
 /// Keys times operations, for one job.
 const MOST_QUEUES: u64 = 500_000;
-
 const USUAL_LATENCY: Span = Span::from_millis(100);
 
 /// A log's workload.

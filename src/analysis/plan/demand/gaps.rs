@@ -45,7 +45,7 @@ impl GapSample {
         let mut gaps = self.kept.clone();
         sort(&mut gaps);
         let middle = *gaps.get(gaps.len() / 2).filter(|&&middle| middle > Span::ZERO)?;
-        gaps.retain(|&gap| (gap - middle).max(middle - gap) * 50 <= middle);
+        gaps.retain(|&gap| gap.apart(middle) * 50 <= middle);
         let mean = || Span::from_secs_f64(gaps.iter().map(|gap| gap.secs_f64()).sum::<f64>() / gaps.len() as f64);
         (gaps.len() >= 10 && gaps.len() * 2 > self.kept.len()).then(mean)
     }

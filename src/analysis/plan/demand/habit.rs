@@ -91,7 +91,7 @@ pub fn is_paced(rows: &[Sent]) -> bool {
     // A lone worker's gaps are alike too, but its answers set them.
     let is_prompt = |pair: &&[Sent]| {
         let (answered, next) = (pair[0].answered, pair[1].sent);
-        (next - answered).max(answered - next) * 20 < answered - pair[0].sent
+        next.apart(answered) * 20 < answered - pair[0].sent
     };
     if rows.windows(2).filter(is_prompt).count() * 2 > rows.len() {
         return false;
@@ -131,7 +131,7 @@ fn returns_on_time(rows: &[Sent], terms: &LogTerms<'_>) -> bool {
             let wait = if heeds_wait { failure.waits[0] } else { first_wait };
             let (look, due) = (failure.look.unwrap_or_default(), failure.answered + wait - terms.earliness());
             // Failures that are due together are one piece of evidence.
-            if (due - counted).max(counted - due) < width {
+            if due.apart(counted) < width {
                 continue;
             }
             let has_any = |from: Time| {

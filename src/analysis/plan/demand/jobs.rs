@@ -119,21 +119,19 @@ impl JobWriter<'_> {
             && self.scene.strands.iter().any(|other| other.caller.key == strand.caller.key && other.trace.refused > 0);
         let heeds_refusals =
             all.waited.secs_f64() / places > length * 0.05 || all.refused * 20 > all.total() || slows_down;
+        let pressures: Vec<_> = phases.iter().map(|phase| self.scene.pressure(strand, phase)).collect();
         // The simulation will hold it up on that key again, so its own pace is the one that it keeps when nothing does.
         let beat = strand
             .trace
             .shortest_gap
             .filter(|&gap| slows_down && gap * 2 > strand.trace.mean_gap() && gap > self.latency * 2);
-        let beat = beat.filter(|_| phases.iter().all(|phase| self.scene.pressure(strand, phase).part < 0.5));
+        let beat = beat.filter(|_| pressures.iter().all(|pressure| pressure.part < 0.5));
         // Refused attempts take turns at a pace too, so calls alone would make it look slower.
-        let is_own = |beat: &Span| {
-            let is_free = |pressure: Pressure| !pressure.is_held_back || pressure.part < 0.5;
-            *beat > self.latency * 2 && phases.iter().all(|phase| is_free(self.scene.pressure(strand, phase)))
-        };
-        let beat = beat.or_else(|| strand.trace.attempt_gaps.pace().filter(is_own));
+        let is_free = pressures.iter().all(|pressure| !pressure.is_held_back || pressure.part < 0.5);
+        let beat = beat.or_else(|| strand.trace.attempt_gaps.pace().filter(|&beat| is_free && beat > self.latency * 2));
         let (mut steps, mut by_budget, mut own_limiter) = (Vec::new(), false, None);
         for (index, phase) in phases.iter().enumerate() {
-            let Pressure { is_held_back, part, .. } = self.scene.pressure(strand, phase);
+            let Pressure { is_held_back, part, .. } = pressures[index];
             if is_held_back && !heeds_refusals {
                 by_budget = true;
                 self.full_budgets.push((strand.caller.key, phase.first, phase.end));

@@ -118,7 +118,7 @@ impl<'a> Scene<'a> {
                 self.spent_beside(strand, claims, budget, before.end..after.first) > 0.8 * rate.per_second() * seconds
             })
         };
-        let ends_then = |run: &OperationRun| (run.last - after.first).max(after.first - run.last) < Span::MINUTE;
+        let ends_then = |run: &OperationRun| run.last.apart(after.first) < Span::MINUTE;
         self.others(strand).flat_map(|other| &other.trace.runs).any(ends_then)
             && self.setting.policy.limits.iter().zip(&self.claims).any(was_full)
     }
@@ -137,7 +137,10 @@ impl<'a> Scene<'a> {
 
     /// Whether it only reads the same things again, with this long between.
     fn polls(&self, trace: &Trace, gap: Span) -> bool {
-        let writes = |run: &OperationRun| matches!(run.called, Called::Listed(id) if self.setting.policy.operation(id).kind != Kind::Read);
+        let writes = |run: &OperationRun| match run.called {
+            Called::Listed(id) => self.setting.policy.operation(id).kind != Kind::Read,
+            Called::Unlisted(_) => false,
+        };
         let is_slow = gap > Span::from_secs(20);
         is_slow || (gap >= Span::from_millis(500) && !trace.works_through_a_list() && !trace.runs.iter().any(writes))
     }

@@ -123,11 +123,11 @@ fn misses(seed: u64, has_waits: bool) -> Vec<String> {
         let ((calls, end), (own_calls, own_end)) = (logged.jobs[&id], replayed.jobs[&twin]);
         let is_on_time = match (&job.traffic, &again.workload.job(twin).traffic) {
             (Traffic::Batch(batch), Traffic::Batch(_)) => {
-                (own_end - end).max(end - own_end) <= (end - START - batch.start).scaled(0.15)
+                own_end.apart(end) <= (end - START - batch.start).scaled(0.15)
             }
             // At one even pace and with one mix, a batch looks just as a stream does.
             (Traffic::Batch(_), Traffic::Stream(_)) if matches!(job.pace, Pace::Rate(_)) => {
-                (own_end - end).max(end - own_end) < Span::MINUTE
+                own_end.apart(end) < Span::MINUTE
             }
             (Traffic::Stream(_), Traffic::Stream(_)) => true,
             _ => false,

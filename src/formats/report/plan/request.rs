@@ -181,9 +181,10 @@ fn reasons(summary: &Summary, plan: &PlanSummary, request: &SupportRequest) -> V
                 needs.any(|need| finish.median < 0.9 * deadline * need.need / need.allowance as f64)
             })
         };
-        let why = remedy.outlook.jobs.iter().any(outruns_the_rate).then_some(
-            " That is sooner than the rate alone gives, because the first allowance is there at the start. ",
-        );
+        let why =
+            remedy.outlook.jobs.iter().any(outruns_the_rate).then_some(
+                " That is sooner than the rate alone gives, because the first allowance is there at the start.",
+            );
         format!(
             "We simulated this work with what we ask for, starting from an unspent allowance, and it fits{}.{}",
             finishes.take(3).collect::<String>(),

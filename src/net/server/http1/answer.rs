@@ -1,7 +1,5 @@
 //! Writes an answer, and frames its body as the request allows.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use futures_util::FutureExt;
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::response::Parts;
@@ -11,7 +9,7 @@ use hyper::body::Body;
 use tokio::io::AsyncWriteExt;
 
 use super::{Http1Session, Parting};
-use crate::model::time::{Span, Time};
+use crate::model::time::Span;
 use crate::net::clock;
 use crate::net::http1::{READ_BYTES, Transport, put};
 use crate::net::server::ServedBody;
@@ -124,7 +122,7 @@ impl Http1Session {
         if !has_date {
             let second = clock::now().floor(Span::SECOND);
             if self.date.0 != second {
-                self.date = (second, httpdate::fmt_http_date(UNIX_EPOCH + Duration::from(second - Time::EPOCH)));
+                self.date = (second, second.http_date());
             }
             put(out, [b"Date: ", self.date.1.as_bytes(), b"\r\n"]);
         }
