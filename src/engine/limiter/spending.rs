@@ -10,8 +10,10 @@ pub struct Spending {
     times: VecDeque<Time>,
     /// The total after each entry. Empty while each has one unit, which halves what many keys keep in the cache.
     totals: VecDeque<u64>,
-    forgotten: u64,
+        forgotten: u64,
     total: u64,
+    /// The last of `times`, which among many keys is seldom in the cache.
+    newest: Time,
 }
 
 impl Spending {
@@ -20,7 +22,7 @@ impl Spending {
     #[inline(always)]
     pub fn add(&mut self, time: Time, units: u64, grain: Span) {
         let joins = |last: Time| time <= last || (grain > Span::ZERO && time.floor(grain) <= last);
-        let joined = self.times.back().copied().filter(|&last| joins(last));
+        let joined = Some(self.newest).filter(|&last| !self.times.is_empty() && joins(last));
         let needs_totals = units != 1 || joined.is_some() || !self.totals.is_empty();
         if needs_totals && self.totals.is_empty() {
             self.totals.extend(self.forgotten + 1..=self.total);
@@ -30,10 +32,24 @@ impl Spending {
             self.totals.pop_back();
         }
         self.total += units;
-        push(&mut self.times, joined.map_or(time, |last| last.max(time)));
+        self.newest = joined.map_or(time, |last| last.max(time));
+        push(&mut self.times, self.newest);
         if needs_totals {
             push(&mut self.totals, self.total);
         }
+    }
+
+        /// Adds one unit to a log of single units that keeps its last `most`, if that needs no entry read and no more room.
+    #[inline(always)]
+    pub(super) fn add_in_place(&mut self, time: Time, most: u64) -> bool {
+        let is_full = self.times.len() as u64 == most;
+        let fits = self.totals.is_empty() && time > self.newest && (is_full || self.times.len() < self.times.capacity());
+        if fits {
+            self.forgotten += u64::from(is_full && self.times.pop_front().is_some());
+            self.times.push_back(time);
+            (self.total, self.newest) = (self.total + 1, time);
+        }
+        fits
     }
 
     #[inline]

@@ -89,7 +89,7 @@ fn take_list(text: &str, number: u64, nesting: usize, intake: &mut Intake<'_>) -
 
 /// Takes the intake's record, or the request that its message holds. `text` is what it was read from.
 pub fn take(number: u64, text: &str, intake: &mut Intake<'_>) -> Result<(), Stop> {
-    if intake.record.get(LogField::Message).is_some() && !open(1, number, intake) {
+    if intake.record.is_filled(LogField::Message) && !open(1, number, intake) {
         return Ok(());
     }
     intake.take(number, text)

@@ -78,6 +78,10 @@ impl LogField {
         ("message", Self::Message),
     ];
 
+    pub const fn bit(self) -> u64 {
+        1 << self as u32
+    }
+
     pub const fn is_time(self) -> bool {
         matches!(self, Self::Time | Self::Start | Self::End | Self::Date)
     }

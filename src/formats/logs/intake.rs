@@ -153,13 +153,13 @@ impl<'a> Intake<'a> {
     /// Whether the record is meant as a request, readable or not. Programs log much else beside them.
     fn is_request(&self) -> bool {
         let record = &self.record;
-        if record.get(LogField::Aside).is_some() {
+        if record.is_filled(LogField::Aside) {
             false
         } else if record.has_http_status() {
             record.cell(LogField::Status).is_some_and(|(_, column)| column.rank < Column::QUOTED)
                 || record.names_request()
         } else if self.is_table && !record.has(LogField::Message) {
-            record.get(LogField::Status).is_some()
+            record.is_filled(LogField::Status)
                 || !record.has(LogField::Status)
                 || !record.has(LogField::Path)
                 || record.names_request()
@@ -178,7 +178,7 @@ impl<'a> Intake<'a> {
             shape: shape(text),
         });
         let has_failed = self.record.names_request() && ["\"err", "\"exception"].iter().any(|word| text.contains(word));
-        let has_wait = self.record.get(LogField::RetryAfter).is_some();
+        let has_wait = self.record.is_filled(LogField::RetryAfter);
         if has_failed || has_wait || mentions::speaks_of_refusal(text, self.policy.wire.status) {
             self.doubt(line);
         } else if let Some(target) =
@@ -211,7 +211,7 @@ impl<'a> Intake<'a> {
                 .get(LogField::Body)
                 .is_some_and(|body| body.len() < 300 && mentions::has_words_of_refusal(body)),
             Outcome::Failed => {
-                self.record.get(LogField::RetryAfter).is_some()
+                self.record.is_filled(LogField::RetryAfter)
                     || mentions::has_words_of_refusal(text)
                     || mentions::has_flag_of_refusal(text)
             }
@@ -367,7 +367,7 @@ fn idempotency(record: &Record) -> Idempotency {
 /// Only our generator, the one source that knows its lag, knows its calls. The mock's are a guess.
 fn stated_call(record: &Record) -> Option<CallRef> {
     let (id, attempt) = (record.get(LogField::Call)?.parse().ok()?, record.get(LogField::Attempt)?.parse().ok()?);
-    Some(CallRef { id, attempt, certain: attempt == 1 || record.get(LogField::Lag).is_some() })
+    Some(CallRef { id, attempt, certain: attempt == 1 || record.is_filled(LogField::Lag) })
 }
 
 /// A line's punctuation, with `a` for each letter and `0` for each digit: any word of it could be a secret.

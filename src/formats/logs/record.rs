@@ -8,10 +8,13 @@ use crate::model::attempt::Side;
 use crate::model::time::Span;
 
 /// Refilled for each row, so that reading allocates nothing.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Record {
     text: String,
-    cells: [Option<(Column, Range<u32>)>; LogField::COUNT],
+    cells: [(Column, Range<u32>); LogField::COUNT],
+    /// A bit for each of `cells` that this row has set, and for each that is not blank.
+    present: u64,
+    filled: u64,
     /// Each with its place in `Conventions::headers`.
     headers: Vec<(usize, Range<u32>)>,
     /// How long after its recorded start the request left.
@@ -20,10 +23,17 @@ pub struct Record {
     pub origin: Option<(&'static str, bool)>,
 }
 
+impl Default for Record {
+    fn default() -> Self {
+        let cells = std::array::repeat((Column::of(LogField::Time), 0..0));
+        Self { text: String::new(), cells, present: 0, filled: 0, headers: Vec::new(), setup: Span::ZERO, origin: None }
+    }
+}
+
 impl Record {
     pub fn clear(&mut self) {
         self.text.clear();
-        self.cells.fill(None);
+        (self.present, self.filled) = (0, 0);
         self.headers.clear();
         self.setup = Span::ZERO;
         self.origin = None;
@@ -56,12 +66,14 @@ impl Record {
         }
         let Ok(end) = u32::try_from(self.text.len() + value.len()) else { return };
         let place = self.text.len() as u32..end;
-        let cell = &mut self.cells[column.field as usize];
-        if column.field == LogField::Header {
+        let (field, bit) = (column.field, column.field.bit());
+        let kept = (self.filled & bit == 0, self.cells[field as usize].0.rank);
+        if field == LogField::Header {
             self.headers.push((column.rank.into(), place));
-        } else if cell.as_ref().is_none_or(|(own, kept)| (place.is_empty(), column.rank) < (kept.is_empty(), own.rank))
-        {
-            *cell = Some((column, place));
+        } else if self.present & bit == 0 || (value.is_empty(), column.rank) < kept {
+            self.present |= bit;
+            self.filled |= if value.is_empty() { 0 } else { bit };
+            self.cells[field as usize] = (column, place);
         } else {
             return;
         }
@@ -70,15 +82,21 @@ impl Record {
 
     /// Whether the row has this field at all, even with nothing in it.
     pub const fn has(&self, field: LogField) -> bool {
-        self.cells[field as usize].is_some()
+        self.present & field.bit() != 0
     }
 
     /// The field's value, if it is not blank, and the column that it came from.
+    #[inline(always)]
     pub fn cell(&self, field: LogField) -> Option<(&str, Column)> {
-        let (column, place) = self.cells[field as usize].as_ref().filter(|(_, place)| !place.is_empty())?;
-        Some((self.text_at(place), *column))
+        let (column, place) = &self.cells[field as usize];
+        self.is_filled(field).then(|| (self.text_at(place), *column))
     }
 
+    pub const fn is_filled(&self, field: LogField) -> bool {
+        self.filled & field.bit() != 0
+    }
+
+    #[inline(always)]
     pub fn get(&self, field: LogField) -> Option<&str> {
         self.cell(field).map(|(text, _)| text)
     }
@@ -90,11 +108,11 @@ impl Record {
     pub fn has_time(&self) -> bool {
         [LogField::Time, LogField::Start, LogField::End, LogField::Date]
             .into_iter()
-            .any(|field| self.get(field).is_some())
+            .any(|field| self.is_filled(field))
     }
 
     pub fn names_request(&self) -> bool {
-        [LogField::Path, LogField::Method, LogField::Template].into_iter().any(|field| self.get(field).is_some())
+        [LogField::Path, LogField::Method, LogField::Template].into_iter().any(|field| self.is_filled(field))
     }
 
     /// OTLP gives a span's kind as a number or as a name such as `SPAN_KIND_SERVER`.
@@ -114,7 +132,8 @@ impl Record {
     /// Takes what it lacks from the envelope that it came in. A line is logged once its request is over.
     pub fn complete_from(&mut self, envelope: &Self) {
         let has_time = self.has_time();
-        for (column, place) in envelope.cells.iter().flatten() {
+        let present = envelope.cells.iter().enumerate().filter(|(at, _)| envelope.present >> at & 1 == 1);
+        for (_, (column, place)) in present {
             let is_needed = match column.field {
                 LogField::Message => false,
                 field if field.is_time() => !has_time,

@@ -48,19 +48,19 @@ impl<'a> Timing<'a> {
 
     pub fn read(&mut self, record: &Record) -> Result<(Time, Time), Trouble> {
         let latency = self.latency(record);
-        let has_start = record.get(LogField::Start).is_some();
+        let has_start = record.is_filled(LogField::Start);
         let (time, edge) = if has_start {
             (self.time(record, LogField::Start)?, Some(RequestEdge::Start))
-        } else if record.get(LogField::End).is_some() {
+        } else if record.is_filled(LogField::End) {
             (self.time(record, LogField::End)?, Some(RequestEdge::End))
         } else {
-            let field = if record.get(LogField::Time).is_some() { LogField::Time } else { LogField::Date };
+            let field = if record.is_filled(LogField::Time) { LogField::Time } else { LogField::Date };
             let by_name = || [field, LogField::Latency].into_iter().find_map(|field| record.cell(field)?.1.edge);
             (self.time(record, field)?, self.options.time_at.or_else(by_name))
         };
         // Between times in whole seconds, a latency says more.
         if has_start
-            && record.get(LogField::End).is_some()
+            && record.is_filled(LogField::End)
             && (latency == Span::ZERO || self.clock.precision() < Span::SECOND)
         {
             return Ok((

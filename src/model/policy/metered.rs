@@ -20,8 +20,14 @@ impl Units {
         units
     }
 
+    /// By name and not by index, so that a request's cost can stay in registers.
+    #[inline(always)]
     pub fn get(self, place: usize) -> Option<u64> {
-        self.0.get(place).filter(|&&units| units > 0).map(|&units| units.into())
+        let units = match (place, self.0) {
+            (0, [units, _, _]) | (1, [_, units, _]) | (2, [_, _, units]) => units,
+            _ => 0,
+        };
+        (units > 0).then_some(units.into())
     }
 }
 
