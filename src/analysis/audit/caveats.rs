@@ -24,6 +24,9 @@ pub struct Caveats {
     pub likely_status: Option<u16>,
     /// The policy knows some answers by a header or a body that the log lacks.
     pub lacks_details: bool,
+    /// An export says that it lacks some of the log.
+    pub is_part: bool,
+    pub is_policy_stated: bool,
     /// The client asked for no more than the stated limits allow, and was refused all the same.
     pub kept_to_policy: bool,
 }
@@ -35,8 +38,16 @@ pub fn qualify(summary: &mut Summary, caveats: Caveats) {
     let (is_damaged, attempts) = (files.iter().any(|file| file.damage.is_some()), summary.total.attempts);
     summary.complete &= !is_damaged && unreadable * TOLERABLE_LOSS <= attempts.sent + unreadable;
     let mut doubts = if attempts.throttled == 0 { hidden_refusals(summary, files, caveats) } else { Vec::new() };
-    if let Some(finding) = summary.verdicts.get_mut(&Rule::Budget).filter(|_| caveats.kept_to_policy) {
-        (finding.broken, finding.evidence) = (0, Vec::new());
+    let (explained, unexplained) = summary.audit.as_ref().map_or((0, 0), |audit| (audit.explained, audit.unexplained));
+    if let Some(finding) = summary.verdicts.get_mut(&Rule::Budget).filter(|_| caveats.is_policy_stated) {
+        if caveats.kept_to_policy {
+            (finding.broken, finding.evidence) = (0, Vec::new());
+        } else if explained > 0 && unexplained > 0 {
+            finding.broken = finding.broken.min(explained);
+            let others = format!("not counted: {} while within the policy", counted(unexplained, "refusal"));
+            finding.evidence.insert(finding.evidence.len().min(1), others);
+            finding.evidence.truncate(Finding::MOST_EVIDENCE);
+        }
     }
     let mut doubt = |rule, verdict, why: &str| {
         if let Some(finding) = summary.verdicts.get_mut(&rule).filter(|finding| finding.verdict == verdict) {
@@ -89,8 +100,9 @@ fn hidden_refusals(summary: &Summary, files: &[LogFile], caveats: Caveats) -> Ve
     });
     let by_words = caveats.suspect_status.filter(|_| !caveats.is_status_given).map(|status| {
         format!(
-            "Some answers with the status {status} ask to wait or speak of a limit. If they are refusals, describe them \
-             in the policy's refused_when; if not, pass --status with the status that the limiter refuses with."
+            "Some answers with the status {status} ask to wait, speak of a limit or show a refusal in another field. If \
+             they are refusals, describe them in the policy's refused_when, or name that field with --column status=NAME; \
+             if not, pass --status with the status that the limiter refuses with."
         )
     });
     let unclear = files.iter().find_map(|file| Some((file, file.first_unclear?))).map(|(file, line)| {
@@ -104,11 +116,12 @@ fn hidden_refusals(summary: &Summary, files: &[LogFile], caveats: Caveats) -> Ve
     let unanswered = (unclear.is_none() && is_common(attempts.errors)).then(|| {
         format!("The log shows no answer to {} of {}.", count(attempts.errors), counted(attempts.sent, "request"))
     });
+    let part = caveats.is_part.then(|| "The export is only a part of the log.".to_owned());
     let unread = (files.iter().any(|file| file.unreadable > 0 || file.damage.is_some()))
         .then(|| "Part of the log could not be read.".to_owned());
     let blind = (caveats.lacks_details && !caveats.is_status_given)
         .then(|| "The policy knows some refusals only by a header or a body, which the log lacks.".to_owned());
-    [by_status.or(by_words), unclear, unanswered, unread, blind].into_iter().flatten().collect()
+    [by_status.or(by_words), unclear, unanswered, unread, part, blind].into_iter().flatten().collect()
 }
 
 /// Names the requests that match none of the policy's operations, if it has any.

@@ -51,7 +51,9 @@ impl Losses {
     pub fn observe(&mut self, row: &Row) {
         let attempt = &row.attempt;
         let (job, retry) = (&mut self.jobs[attempt.job.index()], attempt.call.filter(|call| call.attempt > 1));
-        job.failed += u64::from(attempt.outcome != Outcome::Success);
+        // A redirect or an upgrade is an answer that the client goes on from.
+        let leads_on = attempt.outcome == Outcome::Failed && matches!(attempt.status, Some(100..=199 | 300..=399));
+        job.failed += u64::from(attempt.outcome != Outcome::Success && !leads_on);
         job.linked += u64::from(retry.is_some());
         job.retriable += u64::from(invites_retry(attempt));
         let is_certain = retry.is_some_and(|call| call.certain);

@@ -38,7 +38,7 @@ impl BudgetRule {
     pub fn observe(&mut self, attempt: &Attempt, operation: Option<&Operation>) {
         match attempt.outcome {
             _ if attempt.drilled => {}
-            Outcome::Refused => self.ledger.broken(attempt, attempt.limit),
+            Outcome::Refused => self.ledger.broken_preferring(attempt, attempt.limit, Option::is_some),
             Outcome::Error(_) => {}
             Outcome::Success | Outcome::Exhausted | Outcome::Failed => {
                 self.ledger.held();

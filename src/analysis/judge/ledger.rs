@@ -38,7 +38,11 @@ impl EvidenceNames<'_> {
         let call = subject.call.map_or_else(|| "request".to_owned(), |id| format!("call {id}"));
         let job = if self.names.jobs.len() > 1 { format!(" ({})", self.names.job(subject.job)) } else { String::new() };
         let (key, at) = (self.names.key(subject.key), (subject.sent - self.start).secs_f64());
-        let key = if key.starts_with(Names::NO_KEY) { String::new() } else { format!(" on key {key}") };
+        let key = if key.starts_with(Names::NO_KEY) {
+            String::new()
+        } else {
+            format!(" on {}{key}", if key.starts_with(Names::UNDECLARED) { "" } else { "key " })
+        };
         format!("{operation} {call}{job}{key} at {at:.1} s: {what}")
     }
 }
@@ -87,6 +91,16 @@ impl<Breach> Ledger<Breach> {
         if self.breaches.len() < Finding::MOST_EVIDENCE {
             self.breaches.push((attempt.into(), breach));
         }
+    }
+
+    /// Gives only clear breaches as examples, once there is one.
+    pub fn broken_preferring(&mut self, attempt: &Attempt, breach: Breach, is_clear: impl Fn(&Breach) -> bool) {
+        match (is_clear(&breach), self.breaches.first().is_some_and(|(_, first)| is_clear(first))) {
+            (false, true) => return self.broken += 1,
+            (true, false) => self.breaches.clear(),
+            _ => {}
+        }
+        self.broken(attempt, breach);
     }
 
     /// It may have been broken. That rules out a pass.

@@ -102,6 +102,8 @@ fn explain(request: &AuditRequest, read: ReadLog, invocation: &Invocation) -> Re
         suspect_status: log.suspect_status,
         likely_status: basis.likely_status,
         lacks_details: log.may_miss_refusals,
+        is_part: log.shortfall.is_some(),
+        is_policy_stated: scenario.is_some() && !policy.limits.is_empty(),
         kept_to_policy: demand.is_some_and(|demand| !demand.is_excessive),
     };
 
@@ -128,7 +130,7 @@ fn explain(request: &AuditRequest, read: ReadLog, invocation: &Invocation) -> Re
     let assumed: Vec<String> = own.collect();
     summary.assumptions.splice(..0, assumed.clone());
     summary.audit.iter_mut().for_each(|audit| audit.assumed.clone_from(&assumed));
-    summary.warnings.extend(log.warnings);
+    summary.warnings.extend(log.warnings.into_iter().chain(log.shortfall));
     scenario.iter().for_each(|scenario| summary.hold_to_stated(&scenario.workload));
     summary.fit = fitted.map(|fitted| fitted.summary);
     audit::qualify(summary, caveats);

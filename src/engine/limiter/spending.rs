@@ -10,7 +10,7 @@ pub struct Spending {
     times: VecDeque<Time>,
     /// The total after each entry. Empty while each has one unit, which halves what many keys keep in the cache.
     totals: VecDeque<u64>,
-        forgotten: u64,
+    forgotten: u64,
     total: u64,
     /// The last of `times`, which among many keys is seldom in the cache.
     newest: Time,
@@ -39,11 +39,12 @@ impl Spending {
         }
     }
 
-        /// Adds one unit to a log of single units that keeps its last `most`, if that needs no entry read and no more room.
+    /// Adds one unit to a log of single units that keeps its last `most`, if that needs no entry read and no more room.
     #[inline(always)]
     pub(super) fn add_in_place(&mut self, time: Time, most: u64) -> bool {
         let is_full = self.times.len() as u64 == most;
-        let fits = self.totals.is_empty() && time > self.newest && (is_full || self.times.len() < self.times.capacity());
+        let fits =
+            self.totals.is_empty() && time > self.newest && (is_full || self.times.len() < self.times.capacity());
         if fits {
             self.forgotten += u64::from(is_full && self.times.pop_front().is_some());
             self.times.push_back(time);

@@ -124,6 +124,12 @@ impl Filling<'_, '_> {
         self.put("latency_ms", duration.text);
         self.put("user_agent", agent.text);
         self.put("remote_addr", forwarded_for.text);
+        self.record.set(Column::of(LogField::Reason), words[2].text);
+        if let [id, _, _, cluster, ..] = rest {
+            self.record.set(Column::of(LogField::Reason), words[3].text);
+            self.record.set(Column::of(LogField::MeshId), id.text);
+            self.record.set(Column::of(LogField::SpanKind), cluster.text);
+        }
         self.put("client_ip", rest.get(6).map_or("", |downstream| downstream.text));
         Some(())
     }

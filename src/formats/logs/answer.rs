@@ -65,6 +65,7 @@ impl<'a> LoggedAnswerReader<'a> {
         let outcome = match (status.map(|status| self.classify(record, status)), stated) {
             // Our own attempts were classified when their bodies were still there, but perhaps under another status.
             (Some(Outcome::Refused), Some(Outcome::Failed)) => Outcome::Refused,
+            (Some(Outcome::Success | Outcome::Failed), None) if record.is_filled(LogField::Reason) => Outcome::Refused,
             (by_status, stated) => stated.or(by_status).unwrap_or(Outcome::Error(Fault::Dropped)),
         };
         let may_ask_to_wait = matches!(outcome, Outcome::Refused | Outcome::Exhausted | Outcome::Failed);

@@ -38,6 +38,25 @@ enum SmallTimes {
     SinceStart,
 }
 
+/// The hours ahead of UTC of the zones that an abbreviation settles. CST, IST and BST each stand for several.
+const ABBREVIATIONS: [(i8, &str); 15] = [
+    (-10, "HST"),
+    (-8, "PST"),
+    (-7, "PDT MST"),
+    (-6, "MDT"),
+    (-5, "EST CDT"),
+    (-4, "EDT"),
+    (0, "WET"),
+    (1, "CET WEST MEZ"),
+    (2, "CEST EET MESZ SAST"),
+    (3, "EEST MSK"),
+    (9, "JST KST"),
+    (10, "AEST"),
+    (11, "AEDT"),
+    (12, "NZST"),
+    (13, "NZDT"),
+];
+
 const UNREADABLE: Trouble = Trouble::Line("its time cannot be read");
 const UNKNOWN_WORD: Trouble = Trouble::Line("its time has a word that is not known, and may mean the afternoon");
 
@@ -261,7 +280,13 @@ impl<'a> Clock<'a> {
     fn abbreviated(&mut self, local: civil::DateTime, name: &str) -> Result<Time, Trouble> {
         let ambiguous =
             || Trouble::Log(format!("the zone {name} is ambiguous; name it with --zone, as in --zone Europe/Berlin"));
-        let zone = self.options.zone.as_ref().ok_or_else(ambiguous)?;
+        let Some(zone) = &self.options.zone else {
+            let (hours, _) = ABBREVIATIONS
+                .iter()
+                .find(|(_, names)| names.split(' ').any(|own| own == name))
+                .ok_or_else(ambiguous)?;
+            return Offset::constant(*hours).to_timestamp(local).map(Time::from).map_err(|_| UNREADABLE);
+        };
         let [earlier, later] = readings(local, zone)?;
         match [earlier, later].into_iter().find(|time| zone.to_offset_info(time.timestamp()).abbreviation() == name) {
             Some(time) => Ok(time),

@@ -6,7 +6,7 @@ use super::{RequestEdge, dialects};
 use crate::model::policy::Wire;
 
 /// Names with their separators removed, the most telling first.
-const ALIASES: [(LogField, &str); 15] = [
+const ALIASES: [(LogField, &str); 17] = [
     (LogField::Start, "start starttime startedat started starteddatetime startutc starttimestamp sentat sendtime"),
     (LogField::End, "end endtime endedat ended finishedat completedat endtimestamp"),
     (
@@ -18,8 +18,10 @@ const ALIASES: [(LogField, &str); 15] = [
     (
         LogField::Status,
         "statuscode httpstatus responsecode responsestatus resultcode downstreamstatus elbstatuscode scstatus \
-         edgeresponsestatus status code",
+         edgeresponsestatus status originstatus originresponsestatus code",
     ),
+    (LogField::RpcStatus, "grpcstatus grpcstatuscode rpcgrpcstatuscode grpccode"),
+    (LogField::Count, "count doccount"),
     (LogField::Method, "method verb csmethod"),
     (
         LogField::Path,

@@ -35,14 +35,27 @@ const fn latency(unit: TimeUnit) -> Column {
 const LOGGED_AT_END: Column = of(Time).stamped_at(RequestEdge::End);
 
 /// The first that fits counts, so a log service comes after the gateways whose records it may hold.
-pub static DIALECTS: [LogDialect; 15] = [
+pub static DIALECTS: [LogDialect; 16] = [
     LogDialect { name: "", signs: &[], fields: &[], ignored: "", is_server: false },
+    // At the debug level, Caddy's proxy logs each request once more.
     LogDialect {
         name: "Caddy",
-        signs: &["request.uri resp_headers", "request.uri request.remote_ip", "request.uri request.proto ts logger"],
+        signs: &["request.uri request.proto upstream headers"],
+        fields: &[("upstream", of(Aside))],
+        ignored: "",
+        is_server: true,
+    },
+    LogDialect {
+        name: "Caddy",
+        signs: &[
+            "request.uri resp_headers",
+            "request.uri request.remote_ip",
+            "request.uri request.client_ip duration",
+            "request.uri request.proto ts logger",
+        ],
         fields: &[
             ("ts", LOGGED_AT_END),
-            ("duration", Column { has_fractions: true, ..latency(Seconds) }),
+            ("duration", Column { has_fractions: true, ..latency(Seconds).stamped_at(RequestEdge::End) }),
             ("request.client_ip request.remote_ip", of(Address)),
             ("user_id", Column { rank: 300, ..of(Key) }),
             // The error log repeats requests of the access log.
@@ -61,6 +74,7 @@ pub static DIALECTS: [LogDialect; 15] = [
             // Kong counts by consumer, whichever of its credentials is used.
             ("consumer.id authenticated_entity.consumer_id authenticated_entity.id", of(Key)),
             ("consumer.username consumer.custom_id", of(Job)),
+            ("request.id", of(EntryId)),
         ],
         ignored: "service.name",
         is_server: true,
@@ -77,6 +91,9 @@ pub static DIALECTS: [LogDialect; 15] = [
             ("response_code", of(Status)),
             ("x-envoy-origin-path x-envoy-original-path path", of(Path)),
             ("x_forwarded_for downstream_remote_address", of(Address)),
+            ("response_flags response_code_details", of(Reason)),
+            ("upstream_cluster", of(SpanKind)),
+            ("request_id", of(MeshId)),
         ],
         ignored: "upstream_service_time upstream_host",
         is_server: true,
@@ -108,6 +125,7 @@ pub static DIALECTS: [LogDialect; 15] = [
             ("user caller", Column { rank: 300, ..of(Key) }),
             ("identity.sourceIp", of(Address)),
             ("identity.userAgent", of(Job)),
+            ("extendedRequestId", of(EntryId)),
         ],
         ignored: "",
         is_server: true,
@@ -131,6 +149,7 @@ pub static DIALECTS: [LogDialect; 15] = [
         fields: &[
             ("timestamp(ms) time timestamp", LOGGED_AT_END),
             ("time-taken", latency(Seconds).stamped_at(RequestEdge::End)),
+            ("x-edge-request-id", of(EntryId)),
         ],
         ignored: "",
         is_server: true,
@@ -150,13 +169,15 @@ pub static DIALECTS: [LogDialect; 15] = [
             ("EdgeEndTimestamp", of(End)),
             ("EdgeTimeToFirstByteMs", latency(Millis)),
             ("EdgeResponseStatus", of(Status)),
+            ("SecuritySources SecuritySource FirewallMatchesSources", of(Reason)),
+            ("RayID", of(EntryId)),
         ],
         ignored: "",
         is_server: true,
     },
     LogDialect {
         name: "OpenTelemetry",
-        signs: &["startTimeUnixNano", "timeUnixNano", "observedTimeUnixNano", "context.span_id"],
+        signs: &["startTimeUnixNano", "timeUnixNano", "observedTimeUnixNano", "context.span_id", "SpanContext.SpanID"],
         fields: &[
             ("startTimeUnixNano", of(Start)),
             ("endTimeUnixNano", of(End)),
@@ -165,9 +186,9 @@ pub static DIALECTS: [LogDialect; 15] = [
             ("client.address http.client_ip", of(Address)),
             ("network.peer.address net.sock.peer.addr net.peer.ip", of(Peer)),
             ("body.stringValue", of(Message)),
-            ("kind", of(SpanKind)),
-            ("spanId context.span_id", of(SpanId)),
-            ("parentSpanId parent_id", of(ParentId)),
+            ("kind SpanKind", of(SpanKind)),
+            ("spanId context.span_id SpanContext.SpanID", of(SpanId)),
+            ("parentSpanId parent_id Parent.SpanID", of(ParentId)),
         ],
         // A span's own status says only whether it failed.
         ignored: "status status.code body",

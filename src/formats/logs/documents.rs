@@ -157,8 +157,11 @@ impl Scanner<'_> {
 
     /// Reads the lists in an object or, if it has none, the object itself.
     fn object(&mut self, depth: usize, intake: &mut Intake<'_>) -> Result<(), Stop> {
-        let mut rest = Vec::new();
+        let (mut rest, before) = (Vec::new(), intake.entries());
         let has_lists = self.members(depth, &mut rest, intake)?;
+        if depth == 0 && has_lists {
+            intake.page_ended(&rest, intake.entries() - before);
+        }
         let is_record = |rest: &[u8], intake: &mut Intake<'_>| json::has_status(&String::from_utf8_lossy(rest), intake);
         if depth == 0 && (!has_lists || is_record(&rest, intake)) { self.take(&rest, false, intake) } else { Ok(()) }
     }

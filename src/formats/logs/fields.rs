@@ -36,10 +36,20 @@ pub enum LogField {
     Message,
     /// Set on an entry that repeats another.
     Aside,
-    /// Only in traces.
+    /// Why a gateway answered as it did, in its own flags or words. Kept only where that is its limiter.
+    Reason,
+    /// gRPC's own status, which comes with an HTTP status of 200.
+    RpcStatus,
+    /// An id that the gateway or the log service gave to this entry alone.
+    EntryId,
+    /// In a table that sums requests up, how many a row stands for.
+    Count,
+    /// Only in traces, and in a mesh's logs.
     SpanKind,
     SpanId,
     ParentId,
+    /// What a mesh's two proxies both log of one request.
+    MeshId,
     /// The other end of a span's connection, which is the client only in a server's span.
     Peer,
     /// Only in k6's output.
@@ -59,7 +69,7 @@ impl LogField {
     pub const COUNT: usize = Self::Header as usize + 1;
 
     /// The fields that `--column` can name.
-    const NAMES: [(&str, Self); 16] = [
+    const NAMES: [(&str, Self); 17] = [
         ("time", Self::Time),
         ("start", Self::Start),
         ("end", Self::End),
@@ -76,6 +86,7 @@ impl LogField {
         ("idempotency_key", Self::IdempotencyKey),
         ("body", Self::Body),
         ("message", Self::Message),
+        ("count", Self::Count),
     ];
 
     pub const fn bit(self) -> u64 {
@@ -124,6 +135,9 @@ pub struct Column {
 impl Column {
     /// From this rank on, a status is one that an error quotes.
     pub const QUOTED: u16 = 2000;
+
+    /// The rank of a bare `code`, which is the last name that a status goes by.
+    pub const BARE_CODE: u16 = 130;
 
     pub const fn of(field: LogField) -> Self {
         Self { field, rank: 1, unit: None, edge: None, has_fractions: false }

@@ -30,6 +30,9 @@ fn never_left(entry: &Value) -> bool {
         || [&entry["_fetchType"], &response["_serviceWorkerResponseSource"]]
             .iter()
             .any(|one| text(one).contains("cache"));
+    // Firefox marks no cache hit, but gives it no time.
+    let is_cached =
+        is_cached || (entry["time"] == 0 && response["status"] == 200 && entry.get("_securityState").is_some());
     let url = text(&entry["request"]["url"]);
     (is_cached && response["status"] != 304)
         || ["data:", "blob:", "file:", "chrome-extension:", "moz-extension:"].iter().any(|local| url.starts_with(local))

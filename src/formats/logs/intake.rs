@@ -52,6 +52,8 @@ pub struct Intake<'a> {
     pub suspect_status: Option<u16>,
     statusless: Statusless,
     is_table: bool,
+    /// Whether the first request had a method or a path.
+    names_requests: bool,
     last_entry: u64,
     first_passed_over: Option<UnreadableLine>,
     /// Rows with a key, and rows where the address had to stand in for one.
@@ -90,6 +92,7 @@ impl<'a> Intake<'a> {
             suspect_status: None,
             statusless: Statusless::default(),
             is_table: matches!(format, Format::Table(_)),
+            names_requests: false,
             last_entry: 0,
             first_passed_over: None,
             keyed: 0,
@@ -131,12 +134,17 @@ impl<'a> Intake<'a> {
         match self.row(line) {
             Ok(row) => {
                 if self.file.requests == 0 {
+                    self.names_requests = self.record.names_request();
                     self.name_format();
                 }
                 if row.attempt.status.is_none() && self.writer != Writer::Quotabench {
                     self.doubt_unanswered(line, text);
                 } else if self.suspect_status.is_none() && self.is_like_refusal(&row.attempt, text) {
                     self.suspect_status = row.attempt.status;
+                }
+                if self.collected.repeats.is_copy(&row, &self.record) {
+                    self.file.repeated += 1;
+                    return Ok(());
                 }
                 self.file.requests += 1;
                 self.collected.repeats.observe(&row, &self.record);
@@ -156,8 +164,9 @@ impl<'a> Intake<'a> {
         if record.is_filled(LogField::Aside) {
             false
         } else if record.has_http_status() {
-            record.cell(LogField::Status).is_some_and(|(_, column)| column.rank < Column::QUOTED)
-                || record.names_request()
+            let rank = record.cell(LogField::Status).map_or(0, |(_, column)| column.rank);
+            let is_other_code = rank == Column::BARE_CODE && self.names_requests && record.has(LogField::Message);
+            (rank < Column::QUOTED && !is_other_code) || record.names_request()
         } else if self.is_table && !record.has(LogField::Message) {
             record.is_filled(LogField::Status)
                 || !record.has(LogField::Status)
@@ -178,8 +187,9 @@ impl<'a> Intake<'a> {
             shape: shape(text),
         });
         let has_failed = self.record.names_request() && ["\"err", "\"exception"].iter().any(|word| text.contains(word));
-        let has_wait = self.record.is_filled(LogField::RetryAfter);
-        if has_failed || has_wait || mentions::speaks_of_refusal(text, self.policy.wire.status) {
+        let is_repeat = self.record.is_filled(LogField::Aside);
+        let has_sign = self.record.is_filled(LogField::RetryAfter) || (self.record.hints_at_refusal && !is_repeat);
+        if has_failed || has_sign || mentions::speaks_of_refusal(text, self.policy.wire.status) {
             self.doubt(line);
         } else if let Some(target) =
             self.record.get(LogField::Path).filter(|_| self.record.get(LogField::Aside).is_none())
@@ -206,6 +216,7 @@ impl<'a> Intake<'a> {
     /// Some limiters refuse with 400, or with 200 and a short error.
     fn is_like_refusal(&self, attempt: &Attempt, text: &str) -> bool {
         match attempt.outcome {
+            Outcome::Success | Outcome::Failed if self.record.hints_at_refusal => true,
             Outcome::Success => self
                 .record
                 .get(LogField::Body)
@@ -237,6 +248,15 @@ impl<'a> Intake<'a> {
         if let Some((name, is_server)) = self.record.origin.or(own) {
             (self.file.format, self.is_servers) = (name.to_owned(), is_server);
         }
+    }
+
+    /// Takes what a log service says beside a list of `entries` entries.
+    pub fn page_ended(&mut self, about: &[u8], entries: u64) {
+        self.collected.pages.observe(about, entries, &self.file.name);
+    }
+
+    pub const fn entries(&self) -> u64 {
+        self.last_entry
     }
 
     /// Counts `lines` lines from `line` on.
@@ -279,6 +299,14 @@ impl<'a> Intake<'a> {
         self.timing.assumptions().chain(keys.map(|keys| format!("{keys} --column key=NAME changes that.")))
     }
 
+    /// A request's own line can count the records that it fetched, but then it has more to say of the request.
+    fn is_sum(&self) -> bool {
+        let record = &self.record;
+        record.get(LogField::Count) != Some("1")
+            && !record.has(LogField::Latency)
+            && (self.is_table || !record.names_request())
+    }
+
     /// k6 writes a dozen metrics for a request, and declares each once.
     fn is_k6_request(&mut self) -> bool {
         let is_request =
@@ -297,6 +325,10 @@ impl<'a> Intake<'a> {
     fn row(&mut self, line: u64) -> Result<Row, Trouble> {
         let record = &self.record;
         let status = answer::status(record)?;
+        if record.is_filled(LogField::Count) && self.is_sum() {
+            let fix = "export the requests themselves or, if the column means something else, pass --column count=";
+            return Err(Trouble::Log(format!("its rows are counts of requests; {fix}")));
+        }
         let (sent, answered) = self.timing.read(record)?;
         let (outcome, wait) = self.answers.read(record, status, answered);
 

@@ -59,8 +59,19 @@ pub fn fill(text: &str, layer: usize, intake: &mut Intake<'_>) -> Parsed {
     });
     if parsed == Parsed::Object && is_plain {
         shapes[layer].learn(&text, values, columns.dialect());
+    } else if parsed == Parsed::Broken
+        && let Some(mended) = without_last_comma(&text)
+    {
+        return fill(&mended, layer, intake);
     }
     parsed
+}
+
+/// A hand-written log format often leaves a comma after its last field.
+fn without_last_comma(object: &str) -> Option<String> {
+    let fields =
+        object.strip_suffix('}')?.trim_end().strip_suffix(',').filter(|fields| !fields.trim_end().ends_with(','))?;
+    Some(format!("{fields}}}"))
 }
 
 pub fn has_status(object: &str, intake: &mut Intake<'_>) -> bool {
@@ -164,8 +175,8 @@ impl Flattening<'_, '_> {
             let mut member = input.known_object()?;
             while let Some(key) = member {
                 let place = match key {
-                    "key" | "field" | "name" => &mut name,
-                    "value" => &mut value,
+                    "key" | "Key" | "field" | "name" => &mut name,
+                    "value" | "Value" => &mut value,
                     "type" => &mut None,
                     _ => return Ok(()),
                 };
@@ -194,9 +205,12 @@ fn untyped(mut value: &str) -> &str {
     for _ in 0..DEEPEST {
         let mut input = Jiter::new(value.as_bytes());
         let opened = match input.peek() {
-            Ok(Peek::Object) => input.known_object().is_ok_and(|key| {
-                key.is_some_and(|key| key.ends_with("Value") || key.ends_with("_value") || key == "values")
-            }),
+            Ok(Peek::Object) => match input.known_object() {
+                // Go's exporter writes `{"Type": "INT64", "Value": 429}`.
+                Ok(Some("Type")) => input.next_skip().is_ok() && input.next_key().is_ok_and(|key| key == Some("Value")),
+                Ok(Some(key)) => key.ends_with("Value") || key.ends_with("_value") || key == "values",
+                _ => false,
+            },
             Ok(Peek::Array) => input.known_array().is_ok_and(|first| first == Some(Peek::Object)),
             _ => false,
         };

@@ -61,7 +61,8 @@ pub struct Labels {
 
 /// The secret in an `Authorization` value.
 pub fn without_scheme(value: &str) -> &str {
-    let is_scheme = |word: &str| ["bearer", "basic", "token", "apikey"].iter().any(|one| one.eq_ignore_ascii_case(word));
+    let is_scheme =
+        |word: &str| ["bearer", "basic", "token", "apikey"].iter().any(|one| one.eq_ignore_ascii_case(word));
     let length = value.bytes().take(7).position(|byte| !byte.is_ascii_alphabetic());
     match length.map(|length| value.split_at(length)) {
         Some((word, rest)) if is_scheme(word) && rest.starts_with(char::is_whitespace) => rest.trim_start(),

@@ -24,12 +24,14 @@ mod mentions;
 mod number;
 mod options;
 mod packing;
+mod pages;
 mod paths;
 mod record;
 mod repeats;
 mod rows;
 mod shapes;
 mod source;
+mod spans;
 mod spool;
 mod table;
 #[cfg(test)]
@@ -94,6 +96,7 @@ struct Collected {
     labels: labels::Labels,
     paths: paths::Paths,
     repeats: repeats::Repeats,
+    pages: pages::ExportPages,
     files: Vec<LogFile>,
 }
 
@@ -127,6 +130,8 @@ pub struct Log {
     pub may_miss_refusals: bool,
     /// The status of answers that the policy takes for no refusals, but that ask to wait or speak of a limit.
     pub suspect_status: Option<u16>,
+    /// Set if an export says that it lacks some of the log.
+    pub shortfall: Option<String>,
     pub rows: SortedRows,
 }
 
@@ -159,6 +164,7 @@ impl<'a> Reader<'a> {
                 labels,
                 paths,
                 repeats: repeats::Repeats::default(),
+                pages: pages::ExportPages::default(),
                 files: Vec::new(),
             },
             vantage: Vantage::CLIENT,
@@ -212,7 +218,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(self) -> Result<Log, LogError> {
-        let Collected { spool, labels, paths, repeats, mut files } = self.collected;
+        let Collected { spool, labels, paths, repeats, pages, mut files } = self.collected;
         if files.iter().all(|file| file.requests == 0) {
             return Err(LogError::Input("the log holds no request".to_owned()));
         }
@@ -232,6 +238,7 @@ impl<'a> Reader<'a> {
             shows_keys: self.shows_keys,
             may_miss_refusals: self.may_miss_refusals,
             suspect_status: self.suspect_status,
+            shortfall: pages.shortfall(),
             rows: SortedRows { spool, jobs, may_be_ends: self.may_be_ends },
         })
     }

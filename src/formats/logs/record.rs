@@ -19,6 +19,8 @@ pub struct Record {
     headers: Vec<(usize, Range<u32>)>,
     /// How long after its recorded start the request left.
     pub setup: Span,
+    /// Some field beside the status shows a refusal, as an upstream's status can.
+    pub hints_at_refusal: bool,
     /// The program or service that wrote it, if its layout says, and whether that is a server.
     pub origin: Option<(&'static str, bool)>,
 }
@@ -26,7 +28,16 @@ pub struct Record {
 impl Default for Record {
     fn default() -> Self {
         let cells = std::array::repeat((Column::of(LogField::Time), 0..0));
-        Self { text: String::new(), cells, present: 0, filled: 0, headers: Vec::new(), setup: Span::ZERO, origin: None }
+        Self {
+            text: String::new(),
+            cells,
+            present: 0,
+            filled: 0,
+            headers: Vec::new(),
+            setup: Span::ZERO,
+            hints_at_refusal: false,
+            origin: None,
+        }
     }
 }
 
@@ -36,7 +47,7 @@ impl Record {
         (self.present, self.filled) = (0, 0);
         self.headers.clear();
         self.setup = Span::ZERO;
-        self.origin = None;
+        (self.origin, self.hints_at_refusal) = (None, false);
     }
 
     /// Keeps the value, unless the field has one from a better column.
@@ -58,6 +69,16 @@ impl Record {
                     return;
                 }
                 column.rank = column.rank.saturating_add(2 * Column::QUOTED);
+            }
+            LogField::Status => self.hints_at_refusal |= value == "429" || (value.len() > 3 && value.contains("429")),
+            LogField::RpcStatus => {
+                self.hints_at_refusal |=
+                    ["8", "resourceexhausted", "resource_exhausted"].iter().any(|own| own.eq_ignore_ascii_case(value));
+                return;
+            }
+            LogField::Reason if !is_limiters_mark(value) => {
+                self.hints_at_refusal |= value.eq_ignore_ascii_case("ratelimit");
+                return;
             }
             LogField::Key | LogField::IdempotencyKey if is_masked(value) => return,
             LogField::Address | LogField::Peer => value = without_port(value),
@@ -106,21 +127,27 @@ impl Record {
     }
 
     pub fn has_time(&self) -> bool {
-        [LogField::Time, LogField::Start, LogField::End, LogField::Date]
-            .into_iter()
-            .any(|field| self.is_filled(field))
+        [LogField::Time, LogField::Start, LogField::End, LogField::Date].into_iter().any(|field| self.is_filled(field))
     }
 
     pub fn names_request(&self) -> bool {
         [LogField::Path, LogField::Method, LogField::Template].into_iter().any(|field| self.is_filled(field))
     }
 
-    /// OTLP gives a span's kind as a number or as a name such as `SPAN_KIND_SERVER`.
+    /// OTLP gives a span's kind as a number or as a name such as `SPAN_KIND_SERVER`. Istio's clusters name a direction.
     pub fn span_side(&self) -> Option<Side> {
-        match self.get(LogField::SpanKind)?.to_ascii_lowercase().as_str() {
-            kind if kind == "2" || kind.ends_with("server") => Some(Side::Server),
-            kind if kind == "3" || kind.ends_with("client") => Some(Side::Client),
-            _ => None,
+        let kind = self.get(LogField::SpanKind)?;
+        let ends_in =
+            |word: &str| kind.get(kind.len().saturating_sub(6)..).is_some_and(|end| end.eq_ignore_ascii_case(word));
+        if self.has(LogField::MeshId) {
+            [("inbound|", Side::Server), ("outbound|", Side::Client)]
+                .into_iter()
+                .find(|(way, _)| kind.starts_with(way))
+                .map(|(_, side)| side)
+        } else if kind == "2" || ends_in("server") {
+            Some(Side::Server)
+        } else {
+            (kind == "3" || ends_in("client")).then_some(Side::Client)
         }
     }
 
@@ -132,10 +159,11 @@ impl Record {
     /// Takes what it lacks from the envelope that it came in. A line is logged once its request is over.
     pub fn complete_from(&mut self, envelope: &Self) {
         let has_time = self.has_time();
+        self.hints_at_refusal |= envelope.hints_at_refusal;
         let present = envelope.cells.iter().enumerate().filter(|(at, _)| envelope.present >> at & 1 == 1);
         for (_, (column, place)) in present {
             let is_needed = match column.field {
-                LogField::Message => false,
+                LogField::Message | LogField::Count => false,
                 field if field.is_time() => !has_time,
                 field => self.get(field).is_none(),
             };
@@ -162,6 +190,11 @@ fn is_http_status(value: &str) -> bool {
         [b'1'..=b'9', b'0'..=b'9', b'0'..=b'9', rest @ ..] => rest.first().is_none_or(|next| !next.is_ascii_digit()),
         _ => false,
     }
+}
+
+/// Envoy's flags and details for a request that its limiter refused, whatever status it is set to answer with.
+fn is_limiters_mark(value: &str) -> bool {
+    value.split(',').any(|mark| matches!(mark, "RL" | "RateLimited" | "local_rate_limited" | "request_rate_limited"))
 }
 
 /// Whether the writer has hidden a secret. All hidden keys look alike, and are not one key for that.

@@ -26,6 +26,8 @@ fn what_is_given_twice_counts_once() {
     assert_eq!(counts(&[&whole, &whole, &whole]), [(90, 0), (0, 90), (0, 90)]);
     assert_eq!(counts(&[&whole.repeat(3)]), [(90, 180)]);
     assert_eq!(total(&[&table(0..61), &table((29..90).rev())]), 90);
+    assert_eq!(total(&[&(table(0..61) + &table(29..90))]), 90);
+    assert_eq!(total(&[&(table((29..90).rev()) + &table((0..61).rev()))]), 90);
     assert_eq!(total(&[CSV, CSV]), 2);
     assert_eq!(counts(&[&table(0..40), &table(40..90)]), [(40, 0), (50, 0)]);
 }
@@ -34,6 +36,75 @@ fn what_is_given_twice_counts_once() {
 fn two_servers_rows_that_are_alike_all_count() {
     let (one, other) = (table((0..300).filter(|n| n % 2 == 0)), table((0..300).filter(|n| n % 2 == 1)));
     assert_eq!(counts(&[&one, &other]), [(150, 0), (150, 0)]);
+    assert_eq!(counts(&[&(one + &other)]), [(300, 0)]);
+    let out_of_order = table((0..3000).map(|n| n / 20 % 2 * 1500 + n / 40 * 20 + n % 20));
+    assert_eq!(counts(&[&out_of_order]), [(3000, 0)]);
+}
+
+#[test]
+fn an_entry_with_an_id_of_its_own_counts_once() {
+    let line = |id| format!("{{\"RayID\":\"{id}\",\"EdgeResponseStatus\":429,\"EdgeStartTimestamp\":1799834400}}\n");
+    assert_eq!(counts(&[&["a", "a", "b", "c", "b"].map(line).concat()]), [(3, 2)]);
+}
+
+#[test]
+fn a_request_that_both_sidecars_logged_counts_once_unless_one_hides_a_refusal() {
+    let line = |(id, way, status): (u8, &str, u16)| {
+        format!(
+            "[2027-01-13T10:00:0{id}.000Z] \"GET /list HTTP/1.1\" {status} - via_upstream - \"-\" 0 0 1 1 \"-\" \"-\" \"{id}\" \
+             \"api\" \"-\" {way}|80|| - - 192.0.2.1:1 - default\n"
+        )
+    };
+    let statuses = |lines: &[(u8, &str, u16)]| -> Vec<_> {
+        attempts(lines.iter().copied().map(line).collect::<String>(), &[]).iter().filter_map(|one| one.status).collect()
+    };
+    assert_eq!(
+        statuses(&[(1, "inbound", 200), (1, "outbound", 200), (2, "outbound", 429), (3, "inbound", 201)]),
+        [200, 429, 201]
+    );
+    assert_eq!(statuses(&[(1, "inbound", 429), (1, "inbound", 200), (1, "outbound", 200)]), [429, 200]);
+}
+
+#[test]
+fn an_export_that_says_it_is_only_a_part_is_known_for_one() {
+    let page = |(second, about): (u64, &str)| {
+        format!("{{\"events\":[{{\"time\":{},\"status\":200}}]{about}}}\n", 1_799_834_400 + second)
+    };
+    let shortfall = |pages: &[&str]| log((0..).zip(pages.iter().copied()).map(page).collect::<String>(), &[]).shortfall;
+    let (next, matched) = (r#","nextToken":"a""#, r#","statistics":{"recordsMatched":2.0},"status":"Complete""#);
+    for (pages, why) in [
+        (&[next, next][..], "another page"),
+        (&[matched], "matched more"),
+        (&[r#","status":"Running""#], "not finished"),
+    ] {
+        assert!(shortfall(pages).unwrap().contains(why), "{pages:?}");
+    }
+    for pages in [&[next, ""][..], &["", next], &[matched, matched], &[r#","nextForwardToken":"a""#]] {
+        assert_eq!(shortfall(pages), None, "{pages:?}");
+    }
+}
+
+#[test]
+fn a_table_of_counts_is_no_log() {
+    let sums = "_time,status,count\n2027-01-13T10:00:00Z,429,0\n";
+    assert!(error(sums, &[]).contains("counts of requests"));
+    assert_eq!(attempts(sums, &["--column", "count="]).len(), 1);
+    assert_eq!(attempts(r#"{"time":1799834400,"path":"/list","status":200,"count":50}"#, &[]).len(), 1);
+}
+
+#[test]
+fn a_line_in_pieces_or_with_a_last_comma_is_read_whole() {
+    let (first, second) = JSON_LINES.trim_end().split_once('\n').unwrap();
+    let cri = |tag: &str, text: &str| format!("2027-01-13T10:00:05.000Z {tag} {text}\n");
+    let pieces = [
+        cri("stdout P", &first[..30]),
+        cri("stderr F", second),
+        cri("stdout P", &first[30..60]),
+        cri("stdout F", &first[60..]),
+    ];
+    for text in [pieces.concat(), JSON_LINES.replace("}\n", ", }\n")] {
+        assert_eq!(attempts(&text, &[]), attempts(JSON_LINES, &[]), "{text}");
+    }
 }
 
 #[test]
@@ -93,6 +164,8 @@ fn a_refusal_in_another_shape_is_read_or_doubted() {
     assert_eq!(read(r#""msg":"Request failed with status code 429""#), (0, 1));
     assert_eq!(read(r#""event":"waiting","retry_after":2"#), (0, 1));
     assert_eq!(read(r#""url":"/list","outcome":"denied""#), (0, 1));
+    assert_eq!(read(r#""msg":"imported","code":429"#), (0, 1));
+    assert_eq!(read(r#""msg":"called","rpc.grpc.status_code":8"#), (0, 1));
     assert_eq!(read(r#""msg":"saved 429 rows","status":"ok""#), (0, 0));
     assert_eq!(read(r#""msg":"saved","rows":429,"path":"/var/rows""#), (0, 0));
 }
@@ -139,6 +212,11 @@ fn the_repeated_hour_is_read_by_its_zone_or_its_order_or_refused() {
     let berlin = ["--zone", "Europe/Berlin"];
     assert_eq!(sent("2027-10-31 02:10:00 CEST", &berlin), "2027-10-31T00:10:00Z");
     assert_eq!(sent("2027-10-31 02:10:00 CET", &berlin), "2027-10-31T01:10:00Z");
+    assert_eq!(
+        ["CEST", "CET"].map(|zone| sent(&format!("2027-10-31 02:10:00 {zone}"), &[])),
+        ["2027-10-31T00:10:00Z", "2027-10-31T01:10:00Z"]
+    );
+    assert!(error("time;status\n2027-10-31 02:10:00 IST;200", &[]).contains("--zone"));
     let night = |times: &[&str]| {
         format!("time,status\n{}", times.iter().map(|time| format!("2027-10-31 {time}:00,200\n")).collect::<String>())
     };
@@ -152,16 +230,44 @@ fn the_repeated_hour_is_read_by_its_zone_or_its_order_or_refused() {
 }
 
 #[test]
-fn a_gateways_own_mark_of_a_refusal_casts_doubt_on_any_status() {
-    let envoy =
-        |flags| format!(r#"[2027-01-13T10:00:00.000Z] "GET /a HTTP/1.1" 500 {flags} 0 0 1 - "-" "-" "id" "h" "-""#);
-    let json = |name, mark| format!(r#"{{"time":1799834400,"path":"/a","status":500,"{name}":"{mark}"}}"#);
-    let marked =
-        [json("response_flags", "UO,RL"), json("x-edge-result-type", "LimitExceeded"), json("type", "QUOTA_EXCEEDED")];
-    for line in marked.into_iter().chain([envoy("RL")]) {
-        assert_eq!(log(&line, &[]).suspect_status, Some(500), "{line}");
+fn envoys_own_mark_makes_a_refusal_of_any_status() {
+    let text = |status, flags| {
+        format!(r#"[2027-01-13T10:00:00.000Z] "GET /a HTTP/2" {status} {flags} 0 0 1 - "-" "-" "id" "h" "-""#)
+    };
+    let json = |fields| format!(r#"{{"start_time":1799834400,"response_code":200,"upstream_cluster":"a",{fields}}}"#);
+    let is_refused = |line: String| attempts(line, &[])[0].outcome == Outcome::Refused;
+    let marked = [text(500, "RL"), text(200, "UO,RL"), json(r#""response_code_details":"local_rate_limited""#)];
+    assert_eq!(marked.map(is_refused), [true; 3]);
+    assert_eq!([text(500, "RLSE"), json(r#""response_flags":"UF""#)].map(is_refused), [false; 2]);
+}
+
+#[test]
+fn a_sign_of_refusal_in_another_field_casts_doubt_on_any_status() {
+    let suspect = |(status, fields): (u16, &str)| {
+        log(format!(r#"{{"time":1799834400,"path":"/a","status":{status},{fields}}}"#), &[]).suspect_status
+    };
+    for marked in [
+        (500, r#""flags":"UO,RL""#),
+        (500, r#""x-edge-result-type":"LimitExceeded""#),
+        (500, r#""type":"QUOTA_EXCEEDED""#),
+        (502, r#""upstream_status":429"#),
+        (200, r#""upstream_status":"429, 200""#),
+        (502, r#""OriginStatus":429"#),
+        (200, r#""grpc_status":"ResourceExhausted""#),
+        (403, r#""EdgeResponseStatus":403,"SecuritySources":["ratelimit"]"#),
+    ] {
+        assert_eq!(suspect(marked), Some(marked.0), "{marked:?}");
     }
-    for line in [envoy("RLSE"), json("response_flags", "UF"), json("note", "/RL/URL")] {
-        assert_eq!(log(&line, &[]).suspect_status, None, "{line}");
-    }
+    let plain = [(500, r#""note":"/RL/URL""#), (200, r#""grpc_status":0"#), (200, r#""bytes":429"#)];
+    assert_eq!(plain.map(suspect), [None; 3]);
+}
+
+#[test]
+fn what_caddy_logs_once_more_at_its_debug_level_is_no_request() {
+    let line = |rest| {
+        format!(
+            "{{\"ts\":1799834400.5,\"request\":{{\"proto\":\"HTTP/1.1\",\"uri\":\"/list\"}},\"status\":200,\"upstream\":\"a\",{rest}}}\n"
+        )
+    };
+    assert_eq!(counts(&[&[r#""headers":{}"#, r#""resp_headers":{}"#].map(line).concat()]), [(1, 0)]);
 }

@@ -1,0 +1,58 @@
+//! Finds the requests that both their client and their server logged, in a trace or a mesh.
+
+use foldhash::HashSet;
+
+use super::fields::LogField;
+use super::record::Record;
+use crate::analysis::audit::Row;
+use crate::model::attempt::Side;
+use crate::model::hash::hash;
+use crate::model::outcome::Outcome;
+
+/// Spans past this many on one side are not paired.
+const MOST_SPANS: usize = 1 << 20;
+
+/// One side's entry for a request.
+struct LoggedSpan {
+    /// The same on both sides.
+    id: u64,
+    line: u64,
+    file: u16,
+    is_refused: bool,
+}
+
+#[derive(Default)]
+pub struct SpanPairs {
+    clients: Vec<LoggedSpan>,
+    servers: Vec<LoggedSpan>,
+}
+
+impl SpanPairs {
+    #[inline]
+    pub fn observe(&mut self, row: &Row, record: &Record) {
+        let (spans, field) = match record.span_side() {
+            Some(Side::Client) => (&mut self.clients, LogField::SpanId),
+            Some(Side::Server) => (&mut self.servers, LogField::ParentId),
+            None => return,
+        };
+        // A mesh passes one id on to the calls that a request causes.
+        let in_mesh = || Some(hash((record.get(LogField::MeshId)?, record.get(LogField::Path))));
+        if let Some(id) = record.get(field).map(hash).or_else(in_mesh).filter(|_| spans.len() < MOST_SPANS) {
+            let is_refused = row.attempt.outcome == Outcome::Refused;
+            spans.push(LoggedSpan { id, line: row.line, file: row.file, is_refused });
+        }
+    }
+
+    /// The file and line of each entry that the other side has too. The client's entries name the job and so are kept,
+    /// unless something between the two retried, and hid a refusal from them.
+    pub fn repeats(&self) -> HashSet<(u16, u64)> {
+        let ids = |spans: &[LoggedSpan]| spans.iter().map(|span| span.id).collect::<HashSet<_>>();
+        let mut unrefused = ids(&self.clients);
+        self.clients.iter().filter(|span| span.is_refused).for_each(|span| _ = unrefused.remove(&span.id));
+        let hides_refusals = self.servers.iter().any(|span| span.is_refused && unrefused.contains(&span.id));
+        let [kept, others] =
+            if hides_refusals { [&self.servers, &self.clients] } else { [&self.clients, &self.servers] };
+        let kept = ids(kept);
+        others.iter().filter(|span| kept.contains(&span.id)).map(|span| (span.file, span.line)).collect()
+    }
+}
