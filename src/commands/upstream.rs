@@ -16,13 +16,13 @@ use crate::formats::scenario::Scenario;
 use crate::model::attempt::Attempt;
 use crate::model::failure::{Blame, Failure};
 use crate::model::outcome::{Fault, Outcome};
-use crate::model::policy::{Kind, Policy};
+use crate::model::policy::{Kind, OperationId, Policy};
 use crate::model::time::{Span, Time};
 use crate::model::words::counted;
 use crate::model::workload::CallValues;
 use crate::net::catalog;
 use crate::net::client::{Answer, BodyLimits, ConnectOptions, Connector};
-use crate::net::consent::{Consent, effect_of};
+use crate::net::consent::{Consent, LenientRoutes, effect_of, lenient_path};
 use crate::net::forward::Forwarder;
 use crate::net::secrets::known_secrets;
 use crate::net::server::own_answer;
@@ -39,12 +39,13 @@ pub struct UpstreamOptions {
 pub struct Upstream {
     forwarder: Forwarder,
     policy: Policy,
+    lenient: LenientRoutes,
     timeout: Span,
     max_body: u64,
     consent: Consent,
     /// The secret of the scenario's first key that has one.
     pub secret: Option<SecretString>,
-    /// What the upstream's own catalog says, by operation name. `None` is a kind that we do not know.
+    /// What the upstream's own catalog says, by an operation's name as a path. `None` is a kind that we do not know.
     catalog: HashMap<String, Option<Kind>>,
     withheld: Cell<u64>,
     withheld_effects: RefCell<BTreeSet<Kind>>,
@@ -68,13 +69,14 @@ impl Upstream {
                 request.headers_mut().insert(&auth.header, value);
             }
             for (name, kind) in catalog::fetch(&forwarder.client, &request, scenario).await?.into_iter().flatten() {
-                let known: &mut Option<Kind> = catalog.entry(name).or_insert(kind);
+                let known: &mut Option<Kind> = catalog.entry(lenient_path(&name)).or_insert(kind);
                 *known = known.zip(kind).map(|(one, other)| one.max(other));
             }
         }
         Ok(Self {
             forwarder,
             policy: scenario.policy.clone(),
+            lenient: LenientRoutes::new(&scenario.policy),
             timeout: scenario.workload.timeout,
             max_body: scenario.max_body,
             consent: options.consent,
@@ -90,13 +92,23 @@ impl Upstream {
     }
 
     /// All that a request may do.
-    fn effects(&self, head: &Parts, attempt: &Attempt) -> Vec<Kind> {
-        let operation = attempt.operation.map(|id| self.policy.operation(id));
-        let name = operation.map_or(head.uri.path().trim_matches('/'), |operation| &operation.name);
-        let by_method = effect_of(&head.method, &head.headers);
+    fn effects(&self, head: &Parts, body: &[u8], attempt: &Attempt) -> Vec<Kind> {
+        let by_method = effect_of(&head.method, &head.headers, head.uri.query().unwrap_or_default(), body);
+        let mut effects = self.effects_as(attempt.operation, head, by_method);
+        for other in self.lenient.find(head, body).into_iter().filter(|&other| Some(other) != attempt.operation) {
+            effects.extend(self.effects_as(Some(other), head, by_method));
+        }
+        effects
+    }
+
+    fn effects_as(&self, operation: Option<OperationId>, head: &Parts, by_method: Kind) -> Vec<Kind> {
+        let operation = operation.map(|id| self.policy.operation(id));
+        let names = operation.map(|operation| operation.name.as_str()).into_iter().chain([head.uri.path()]);
+        let listed =
+            names.filter_map(|name| self.catalog.get(&lenient_path(name))).max_by_key(|kind| (kind.is_none(), **kind));
         let deletes_by_post =
             || self.policy.operations.iter().any(|one| one.kind == Kind::Delete && one.method != Some(Method::DELETE));
-        match (operation.map(|operation| operation.kind), self.catalog.get(name)) {
+        match (operation.map(|operation| operation.kind), listed) {
             (_, Some(None)) => vec![Kind::Write, Kind::Delete],
             (None, None) if head.method.is_safe() || by_method == Kind::Delete => vec![by_method],
             (None, None) if deletes_by_post() => vec![Kind::Write, Kind::Delete],
@@ -108,9 +120,10 @@ impl Upstream {
     /// Replaces the mock's answer to an admitted request, and its record, with the upstream's. `now` reads the mock's clock.
     pub async fn forward(&self, head: &Parts, body: Bytes, handled: &mut Handled, now: impl Fn() -> Time) {
         let Some(attempt) = &mut handled.attempt else { return };
-        let effects = self.effects(head, attempt);
+        let effects = self.effects(head, &body, attempt);
+        let is_read = effects.iter().all(|&effect| effect == Kind::Read);
         let mut response = match self.consent.check(effects.iter().copied()) {
-            Ok(()) => (self.exchange(head, body).await).unwrap_or_else(|why| {
+            Ok(()) => (self.exchange(head, body, is_read).await).unwrap_or_else(|why| {
                 own_answer(StatusCode::BAD_GATEWAY, &format!("no answer from the upstream: {why}"))
             }),
             Err(needed) => {
@@ -136,14 +149,15 @@ impl Upstream {
         handled.response = Some(response);
     }
 
-    async fn exchange(&self, head: &Parts, body: Bytes) -> Result<Response<Bytes>, &'static str> {
+    async fn exchange(&self, head: &Parts, body: Bytes, is_read: bool) -> Result<Response<Bytes>, &'static str> {
         let mut request = self.forwarder.request(head, body).ok_or("the request's path is empty or has `..` in it")?;
         if self.policy.wire.reads_bodies() || self.policy.operations.iter().any(|operation| operation.login.is_some()) {
             // The client may take codings that cannot be read here, and every client takes a plain body.
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
-        let read =
-            async { Answer::read(self.forwarder.send(&request, head).await?, BodyLimits::whole(self.max_body)).await };
+        let read = async {
+            Answer::read(self.forwarder.send(&request, head, is_read).await?, BodyLimits::whole(self.max_body)).await
+        };
         let answer = tokio::time::timeout(self.timeout.into(), read).await.unwrap_or(Err(Fault::Timeout));
         let Answer { status, headers, body, .. } = answer.map_err(Fault::explanation)?;
         let mut response = Response::new(body.into());

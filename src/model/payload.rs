@@ -164,6 +164,13 @@ impl Payload {
         found.filter(|number| number.is_finite()).reduce(|sum, number| sum + number)
     }
 
+    /// This, and then each element of a document that is a list.
+    pub fn with_its_elements(self) -> Vec<Self> {
+        let elements: Vec<_> =
+            self.0.iter().filter_map(Value::as_array).flatten().map(|one| Self(vec![one.clone()])).collect();
+        std::iter::once(self).chain(elements).collect()
+    }
+
     pub fn documents(&self) -> &[Value] {
         &self.0
     }

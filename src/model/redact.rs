@@ -11,7 +11,7 @@ use tiny_sort::stable::sort_by_key;
 
 use super::words::{clipped, printable};
 
-const MASK: &str = "[masked]";
+pub const MASK: &str = "[masked]";
 /// A shorter value is masked only where it stands as a word, or it would blot out parts of other words.
 const SHORTEST_ANYWHERE: usize = 6;
 /// Variables that describe the machine.
@@ -25,6 +25,28 @@ pub fn sounds_secret(name: &str) -> bool {
     let name = name.to_lowercase();
     PARTS.iter().any(|part| name.contains(part))
         || name.split(|letter: char| !letter.is_alphanumeric()).any(|word| WORDS.contains(&word))
+}
+
+/// The same for a request's content, where a `keyword`, an `author` and `max_tokens` are none.
+pub fn names_secret(name: &str) -> bool {
+    const ENDINGS: &str = "token secret password passwd passphrase pwd credential credentials cookie authorization jwt \
+                           signature apikey accesskey secretkey privatekey sessionid assertion";
+    const OTHERS: [&str; 4] = ["pagetoken", "nexttoken", "continuationtoken", "synctoken"];
+    let name: String =
+        name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect();
+    ENDINGS.split(' ').any(|ending| name.ends_with(ending)) && !OTHERS.iter().any(|other| name.ends_with(other))
+}
+
+/// The values of the fields that are named as secrets, in JSON, XML, a form or a query.
+pub fn secret_fields(text: &str) -> impl Iterator<Item = &str> {
+    static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r#"([\w.-]+)(?:["']?\s*[:=]\s*"((?:[^"\\]|\\.)+)"|["']:\s*(\{\{[^"}]+\}\})|=([^\s&"']+)|>([^<]+)</)"#,
+        )
+        .expect("the pattern is valid")
+    });
+    let secrets = FIELD.captures_iter(text).filter(|field| names_secret(&field[1]));
+    secrets.filter_map(|field| field.iter().skip(2).flatten().next().map(|value| value.as_str()))
 }
 
 /// Collects secrets, and then masks them in any of their usual spellings.
@@ -180,6 +202,12 @@ mod tests {
         for user in ["", "a", "ab"] {
             assert!(redactor.text(&BASE64_STANDARD_NO_PAD.encode(format!("{user}:{secret}"))).len() < 20);
         }
+    }
+
+    #[test]
+    fn secret_fields_are_found_in_any_notation_and_lookalikes_are_not() {
+        let text = r#"{"client_secret": "a\"b", "max_tokens": "9", "author": "x", "in": {"apiKey":{{env.K}}}} ?n=1&access_token=c <password>d</password> page_token=e"#;
+        assert_eq!(Vec::from_iter(secret_fields(text)), [r#"a\"b"#, "{{env.K}}", "c", "d"]);
     }
 
     #[test]

@@ -8,7 +8,8 @@ use crate::engine::headers::announced_wait;
 use crate::formats::scenario::Scenario;
 use crate::model::failure::Failure;
 use crate::model::outcome::Outcome;
-use crate::model::policy::{Catalog, Kind, Policy};
+use crate::model::policy::{Catalog, Kind, Policy, split_query};
+use crate::model::redact::route;
 use crate::model::time::Span;
 
 const MOST_ATTEMPTS: u32 = 3;
@@ -35,7 +36,7 @@ pub async fn fetch(
     read.await.map_err(|why| {
         Failure::blocked(format!(
             "cannot confirm the operations' kinds with GET {} on {}: {why}. No call was sent; to go on without the catalog, pass --set api.catalog.path=off",
-            catalog.path,
+            route(split_query(&catalog.path).0, None),
             client.target()
         ))
     })

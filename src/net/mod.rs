@@ -9,6 +9,7 @@ pub mod consent;
 pub mod forward;
 mod http1;
 pub mod metrics;
+pub mod pause;
 pub mod sandbox;
 pub mod secrets;
 pub mod server;

@@ -107,6 +107,15 @@ pub fn known_secrets(workload: &Workload) -> Vec<Option<SecretString>> {
     workload.keys.iter().map(|key| secrets.of(key).ok().flatten()).collect()
 }
 
+/// Masks the scenario's keys, and the variables that its requests hold.
+pub fn sent_secrets(scenario: &Scenario) -> Redactor {
+    let mut redactor = Redactor::default();
+    let secrets =
+        known_secrets(&scenario.workload).into_iter().flatten().chain(scenario.variables().filter_map(variable));
+    secrets.for_each(|secret| redactor.add(secret.expose_secret()));
+    redactor
+}
+
 /// Masks the scenario's keys and all that a child of this process inherits, but for paths on this machine.
 pub fn redactor(workload: &Workload) -> Redactor {
     let mut redactor = Redactor::default();

@@ -23,6 +23,9 @@ fn client() {
     let [url, key] = ["API_URL", "API_KEY"].map(|name| std::env::var(name).unwrap());
     if conduct == "proxied" {
         return ask_the_proxy();
+    } else if conduct == "prints" {
+        let answer = send(&url, "POST /contacts.list", &key, "");
+        panic!("{} {:?}", answer.body, answer.header("set-cookie"));
     }
     for (line, is_write) in
         [("POST /contacts.list", false), ("POST /contacts.create", true), ("GET /other?token=hush", false)]
@@ -124,6 +127,18 @@ fn keys_are_masked_in_the_clients_output_and_its_variables_can_be_renamed() {
     let ended = check_script(&home, "", "echo $TOKEN $API_KEY_2; echo $API_KEY >&2; exit 1").wait().exits(3);
     assert_eq!(home.read("out/client/undisturbed.log"), "[masked] [masked]\n[$API_KEY]\n");
     assert!(!format!("{ended:?}").contains(SECRET));
+}
+
+#[test]
+fn a_token_that_the_upstream_issued_is_masked_too() {
+    let stub = Stub::new(|_, _| {
+        reply(200, "Set-Cookie: sid=Zq86xk; Path=/\r\n", r#"{"access_token":"Zq85xk","token_type":"bearer"}"#)
+    });
+    let home = Home::with_scenario(SCENARIO);
+    let ended = check(&home, &format!("--upstream {}", stub.url), "prints");
+    let log = home.read("out/client/undisturbed.log");
+    assert!(log.contains(r#"{"access_token":"[masked]","token_type":"bearer"} Some("sid=[masked]; Path=/")"#), "{log}");
+    assert!(!format!("{ended:?}").contains("Zq8"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::support::{Home, Running, Stub, eventually, one_job, reply, send};
+use crate::support::{Home, Running, Stub, eventually, exchange, one_job, reply, send};
 
 #[test]
 fn a_method_that_changes_data_needs_consent_whatever_its_kind() {
@@ -125,4 +125,118 @@ fn a_read_that_raced_a_closing_connection_is_not_lost() {
     let home = one_job("", "work = [{ op = 'op', calls = 2 }]");
     let run = home.run(&format!("run scenario.toml --json --set api.operations.op.method=GET --target {}", stub.url));
     assert_eq!(run.exits(0).json()["faults"], serde_json::json!({ "closed": 1 }));
+}
+
+#[test]
+fn a_read_that_raced_a_closing_connection_is_not_lost_in_a_proxy() {
+    for command in ["mock", "pace"] {
+        let stub =
+            Stub::raw(|_, number, stream| number != 1 && stream.write_all(reply(200, "", "").as_bytes()).is_ok());
+        let home = Home::with_scenario("[api]");
+        let mut proxy = home.start(&format!("{command} scenario.toml --listen 127.0.0.1:0 --upstream {}", stub.url));
+        let url = proxy.url_after(if command == "mock" { "Serving" } else { "Pacing" });
+        assert_eq!([0, 1].map(|_| send(&url, "GET /a", "k", "").target().to_owned()), ["200", "200"], "{command}");
+    }
+}
+
+#[test]
+fn a_delete_needs_consent_however_it_is_spelt() {
+    let home = Home::with_scenario(
+        "[api.operations]\nthing = { kind = 'read', path = '/v1/{thing}' }\npurge = { kind = 'delete', method = 'GET', path = '/v1/purge' }\n\
+         query = { kind = 'read', path = '/graphql' }\ndel = { kind = 'delete', path = '/graphql', match = { '$.operationName' = 'Del' } }",
+    );
+    let stub = Stub::ok();
+    let (_mock, url) = home.mock(&format!("scenario.toml --upstream {} --allow write", stub.url));
+    let status = |(line, body): (&str, &str)| {
+        let request = format!("{line} HTTP/1.1\r\nHost: mock\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        exchange(&url, request).unwrap().target().to_owned()
+    };
+    for request in [
+        ("GET /v1/%70urge", ""),
+        ("GET //v1//Purge;a=1", ""),
+        ("GET /v1/a?_method=delete", ""),
+        ("POST /v1/a", "a=1&_method=DELETE"),
+        ("POST /graphql", r#"[{"operationName":"List"},{"operationName":"Del"}]"#),
+    ] {
+        assert_eq!(status(request), "403", "{request:?}");
+    }
+    assert!(stub.seen().is_empty());
+    assert_eq!(
+        [("GET //v1/A?method=DELETE", ""), ("POST /graphql", r#"[{"operationName":"List"}]"#)].map(status),
+        ["200", "200"]
+    );
+}
+
+const LOOK_AND_DELETE: &str = "[api.operations]
+look = { kind = 'read', method = 'GET', path = '/t/{{row.id}}', rows_file = 'ids.csv', capture = { id = '$.id' } }
+remove = { kind = 'delete', method = 'DELETE', WHICH }
+[flows.sweep]
+steps = ['look', 'remove', 'look']
+[jobs.j]
+order = 'sequence'
+work = [{ op = 'look', calls = 1 }, { op = 'sweep', calls = 2 }]
+";
+
+#[test]
+fn a_flow_deletes_the_row_that_it_looked_at_or_is_refused() {
+    let stub = Stub::new(|_, _| reply(200, "", r#"{"id":7}"#));
+    let run = |delete: &str, ids: &str| {
+        let home = Home::with_scenario(&LOOK_AND_DELETE.replace("WHICH", delete));
+        home.write("ids.csv", ids);
+        home.run(&format!("run scenario.toml --allow delete --target {}", stub.url))
+    };
+    let (by_row, by_answer) = ("path = '/t/{{row.id}}', rows_file = 'ids.csv'", "path = '/t/{{flow.id}}'");
+    run(by_row, "id\na1\na1\nb2\nc3\n").exits(2).says("remove the repeats");
+    run(by_answer, "id\na1\nb2\nTotal\n").exits(2).says("chooses what a flow deletes");
+    assert!(stub.seen().is_empty());
+    run(by_row, "id\na1\nb2\nc3\n").exits(0);
+    let asked: Vec<_> = stub.seen().iter().map(|request| request.first_line.replace(" HTTP/1.1", "")).collect();
+    assert_eq!(asked[1..], ["GET /t/a1", "DELETE /t/a1", "GET /t/a1", "GET /t/b2", "DELETE /t/b2", "GET /t/b2"]);
+}
+
+#[test]
+fn a_manifest_takes_no_secret_that_a_request_has_written_out() {
+    let manifest = |fields: &str| {
+        let home = Home::with_scenario(&format!(
+            "[api.operations.op]\nkind = 'read'\n{fields}\n[jobs.j]\nwork = [{{ op = 'op', calls = 1 }}]"
+        ));
+        home.write("body.xml", "<login><password>Zq85xk</password></login>");
+        home.write("rows.csv", "partner\nZq85xk\n");
+        home.run("kubernetes scenario.toml --shards 1 --image image")
+    };
+    for fields in [
+        r#"body = '{"client_secret": "Zq85xk"}'"#,
+        "body = 'a=1&refresh_token=Zq85xk'",
+        "body_file = 'body.xml'",
+        "path = '/a?token=Zq85xk'",
+        "rows_file = 'rows.csv'\nheaders = { X-Partner-Token = '{{row.partner}}' }",
+    ] {
+        let refused = manifest(fields).exits(2).says("a manifest is no place");
+        assert!(!(refused.stdout + &refused.stderr).contains("Zq85xk"));
+    }
+    manifest(r#"body = '{"max_tokens": "9", "author": "Ann", "password": "{{env.PASSWORD}}"}'"#).exits(0);
+}
+
+#[test]
+fn leftovers_hold_nothing_that_is_sent_as_a_credential() {
+    let home = Home::with_scenario(
+        "[api.operations]\nmake = { kind = 'write', capture = { id = '$.id', sid = '$.sid' } }\n\
+         undo = { kind = 'delete', path = '/t/{{flow.id}}', body = '{\"password\":\"{{flow.sid}}\"}' }\n\
+         [flows.both]\nsteps = ['make', 'undo']\n[jobs.j]\nwork = [{ op = 'both', calls = 1 }]",
+    );
+    let stub = Stub::new(|_, number| reply(if number == 0 { 201 } else { 500 }, "", r#"{"id":41,"sid":"Zq85xk"}"#));
+    home.run(&format!("run scenario.toml --out out --allow write,delete --target {}", stub.url));
+    assert_eq!(home.read("out/leftovers.csv"), "operation,row,column,value\nmake,1,id,41\nmake,1,sid,[masked]\n");
+}
+
+#[test]
+fn a_proxys_own_pause_is_not_the_upstreams() {
+    let stub = Stub::raw(|_, _, _| false);
+    let home = Home::with_scenario("[api]");
+    let mut pace = home.start(&format!("pace scenario.toml --listen 127.0.0.1:0 --upstream {}", stub.url));
+    assert_eq!(send(&pace.url_after("Pacing"), "POST /a", "k", "").target(), "502");
+    pace.signal(Signal::STOP);
+    std::thread::sleep(Duration::from_millis(1300));
+    pace.signal(Signal::CONT);
+    pace.stop(Signal::TERM).exits(3).says("quotabench itself was paused");
 }

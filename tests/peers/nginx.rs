@@ -15,7 +15,7 @@ fn against_nginx(top: &str, job: &str, http: &str) -> (Value, Vec<String>) {
     let protocol = if http == "2" { "http2" } else { "" };
     let config = format!(
         "daemon off; master_process off; pid pid; events {{}}
-         http {{ {temp_paths} log_format brief '$status $server_protocol'; access_log access.log brief;
+         http {{ {temp_paths} log_format brief '$status $server_protocol'; access_log access.log brief; keepalive_requests 7;
            limit_req_zone $http_authorization zone=ten:1m rate=10r/s; limit_req_status 429;
            server {{ listen 127.0.0.1:{port} {protocol};
              location / {{ limit_req zone=ten burst=5 nodelay; try_files /none @ok; }}
@@ -48,4 +48,11 @@ fn a_batch_paced_by_budget_is_never_refused() {
     let (summary, log) =
         against_nginx("", "pace = \"budget\"\nconcurrency = 8\nwork = [{ op = \"op\", calls = 30 }]", "1.1");
     assert_eq!((log, &summary["verdicts"]["budget"]["verdict"]), (vec!["200 HTTP/1.1".to_owned(); 30], &"pass".into()));
+}
+
+#[test]
+fn no_call_is_lost_to_goaways_that_come_sooner_than_the_calls_in_flight() {
+    let job = "client = \"single-shot\"\nconcurrency = 64\nwork = [{ op = \"op\", calls = 300 }]";
+    let (summary, log) = against_nginx("", job, "2");
+    assert_eq!((log.len(), &summary["attempts"]["errors"]), (300, &0.into()));
 }

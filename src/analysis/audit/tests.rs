@@ -120,3 +120,13 @@ fn nonsensical_waits_are_the_servers_fault() {
         one_success_then(&[(100, Wait::Unreadable), (200, secs(1_800_000_000)), (300, secs(60_000)), (400, secs(600))]);
     assert_eq!(audited(&sliding("1/min"), &attempts, true).waits_nonsensical.count, 3);
 }
+
+#[test]
+fn a_redirect_or_an_upgrade_is_no_lost_call() {
+    let answered = |status| Attempt {
+        status: Some(status),
+        ..Attempt::new(at(status.into()), Caller::default(), Outcome::Failed)
+    };
+    let summary = audited(&Policy::default(), &[101, 302, 404].map(answered), true);
+    assert_eq!((summary.lost_at_least, summary.lost_at_most), (1, 1));
+}

@@ -3,6 +3,7 @@
 //! `analysis::check` decides what to run and what it comes to, with no clock or process; `one_run` makes one run.
 
 mod confinement;
+mod issued;
 mod one_run;
 mod output;
 mod proxy;
@@ -19,6 +20,7 @@ use confinement::Confinement;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tiny_sort::stable::sort_by_key;
 
+use issued::IssuedSecrets;
 use record::CheckRecord;
 use run_mock::RunMock;
 use secrecy::ExposeSecret;
@@ -38,6 +40,7 @@ use crate::model::summary::Summary;
 use crate::model::time::Span;
 use crate::model::words::counted;
 use crate::net::clock;
+use crate::net::pause::PauseWatch;
 
 /// Runs side by side on the real clock, where they mostly sleep.
 const MOST_REAL_RUNS: usize = 32;
@@ -62,6 +65,7 @@ struct Setting {
     command: Vec<OsString>,
     confinement: Confinement,
     upstream: Option<Upstream>,
+    issued: RefCell<IssuedSecrets>,
     record: RefCell<CheckRecord>,
     invocation: Invocation,
 }
@@ -90,6 +94,7 @@ pub async fn run(scenario: Scenario, mut request: CheckRequest, invocation: &Inv
     setting.context.neighbours(clock::now()).context("--beside").or_bad_input()?;
     let mut schedule =
         Schedule::new(Rc::clone(&setting.context), is_virtual, request.is_parallel, request.only.clone());
+    let pauses = PauseWatch::start();
     make_runs(&setting, &mut schedule, request.is_parallel).await?;
 
     let runs = schedule.runs();
@@ -109,6 +114,7 @@ pub async fn run(scenario: Scenario, mut request: CheckRequest, invocation: &Inv
     runs.runs.first().into_iter().for_each(|first| hold_to_deadline(summary, first, scenario.check.deadline));
     summary.check.iter_mut().for_each(|check| check.blocked = setting.confinement.blocked());
     summary.warnings.extend(setting.confinement.warnings());
+    pauses.excuse(summary);
     Ok(finished)
 }
 
@@ -143,6 +149,7 @@ impl Setting {
             confinement,
             record: RefCell::new(CheckRecord::new(&invocation.folder, &context, clock::now())?),
             context,
+            issued: RefCell::default(),
             command: request.command.clone(),
             upstream,
             invocation,

@@ -99,6 +99,7 @@ pub async fn run(
     serving.abort();
     setting.confinement.note(&findings);
     let (ending, output) = (ending?, setting.context.mask.text(&String::from_utf8_lossy(&output.finish().await)));
+    let output = setting.issued.borrow().mask.text(&output);
     let has_failed = !matches!(ending, RunEnd::Exited(Some(0)) | RunEnd::Answered);
     let peer =
         (findings.has_other_peer && has_failed).then(|| "the client uses a service that keeps real time".to_owned());

@@ -67,6 +67,9 @@ impl RunMock {
             && handled.attempt.is_some_and(|attempt| attempt.outcome == Outcome::Success)
         {
             upstream.forward(&head, body, &mut handled, || self.clock.now()).await;
+            let operation = handled.attempt.and_then(|attempt| attempt.operation);
+            let login = operation.and_then(|id| self.setting.context.policy.operation(id).login.as_ref());
+            handled.response.iter().for_each(|answer| self.setting.issued.borrow_mut().observe(answer, login));
         }
         self.api()?.settle(&mut open.visit, &mut handled);
         self.clock.sleep_until(open.visit.answer_at).await;

@@ -1,6 +1,5 @@
 //! `mock`: an HTTP server that enforces a scenario's limits, and judges the clients that call it.
 
-use crate::model::failure::Blame;
 mod recorder;
 mod serve;
 mod thread;
@@ -23,9 +22,10 @@ use crate::engine::mock::Api;
 use crate::formats::results::{Finished, Recording, mark_running};
 use crate::formats::scenario::{Scenario, without_latency_bounds};
 use crate::model::attempt::{Names, Vantage};
-use crate::model::failure::Failure;
+use crate::model::failure::{Blame, Failure};
 use crate::model::summary::{Command, Summary};
 use crate::net::metrics::{Gauge, Live};
+use crate::net::pause::PauseWatch;
 use crate::net::secrets::known_secrets;
 use crate::net::tls::ServerTls;
 use crate::net::{clock, server};
@@ -63,7 +63,10 @@ pub async fn run(scenario: &Scenario, options: MockOptions, invocation: &Invocat
             _ = invocation.show_traffic(&live) => {}
         }
     };
-    Ok(serve(scenario, listener, tls, Some(recorder), upstream, stop).await)
+    let pauses = PauseWatch::start();
+    let mut finished = serve(scenario, listener, tls, Some(recorder), upstream, stop).await;
+    pauses.excuse(&mut finished.summary);
+    Ok(finished)
 }
 
 fn recorder(scenario: &Scenario, folder: Option<&Path>, gauge: Gauge) -> anyhow::Result<MockRecorder> {

@@ -22,6 +22,7 @@ use crate::net::alarm::Alarm;
 use crate::net::client::{ConnectOptions, Connector};
 use crate::net::forward::Forwarder;
 use crate::net::metrics::Live;
+use crate::net::pause::PauseWatch;
 use crate::net::server::{self, HttpServer};
 use crate::net::target::Target;
 use crate::net::tls::ServerTls;
@@ -74,6 +75,7 @@ pub async fn run(scenario: &Scenario, options: PaceOptions, invocation: &Invocat
     }
     invocation.note("Press Ctrl-C for the report.");
 
+    let pauses = PauseWatch::start();
     let serve = async {
         invocation.interrupt.stop.run_until_cancelled(select_all(accepting)).await;
         proxy.with(|state| state.scheduler.close());
@@ -96,6 +98,8 @@ pub async fn run(scenario: &Scenario, options: PaceOptions, invocation: &Invocat
     let summary = &mut finished.summary;
     (summary.name, summary.fingerprint) = (scenario.name.clone(), scenario.fingerprint());
     summary.target = Some(options.upstream.to_string());
+    summary.hold_to_stated(&scenario.workload);
+    pauses.excuse(summary);
     Ok(finished)
 }
 

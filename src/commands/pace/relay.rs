@@ -19,6 +19,7 @@ use crate::engine::pace::{Admission, PacedCall};
 use crate::model::attempt::{Attempt, CallRef, Ending, Idempotency, JobId};
 use crate::model::outcome::{Fault, Outcome};
 use crate::model::payload::{Payload, is_event_stream};
+use crate::model::policy::Kind;
 use crate::model::time::{Span, Time};
 use crate::net::client::{AnswerBody, Outgoing};
 use crate::net::clock;
@@ -209,8 +210,10 @@ impl OpenCall {
             has_payload: Some(!request.body().is_empty()),
             ..Attempt::new(sent, call.request.caller, Outcome::Error(Fault::Cancelled))
         };
+        let stated = call.request.operation.map(|id| proxy.policy.operation(id).effect());
+        let is_read = head.method.is_safe() && stated.is_none_or(|effect| effect == Kind::Read);
         let (_, attempt) = self.attempt.insert((number, unanswered));
-        let answer = tokio::time::timeout(proxy.timeout.into(), begin_answer(&proxy, head, request)).await;
+        let answer = tokio::time::timeout(proxy.timeout.into(), begin_answer(&proxy, head, request, is_read)).await;
         let mut answer = answer.unwrap_or(Err(Fault::Timeout));
         attempt.answered = clock::now();
         match &answer {
@@ -252,8 +255,9 @@ async fn begin_answer(
     proxy: &PacingProxy,
     head: &Parts,
     request: &Outgoing,
+    is_read: bool,
 ) -> Result<Response<(Bytes, AnswerBody)>, Fault> {
-    let (answer, mut rest) = proxy.forwarder.send(request, head).await?.into_parts();
+    let (answer, mut rest) = proxy.forwarder.send(request, head, is_read).await?.into_parts();
     let mut start = Bytes::new();
     if let AnswerBody::Whole(whole) = &mut rest {
         start = std::mem::take(whole);

@@ -34,7 +34,8 @@ pub struct ProbeRequest {
 
 impl ProbeRequest {
     pub fn check_allowed(&self, consent: &Consent) -> Result<(), Failure> {
-        consent.check([effect_of(self.request.method(), self.request.headers())]).map_err(|needed| {
+        let request = &self.request;
+        consent.check([effect_of(request.method(), request.headers(), request.uri().query().unwrap_or_default(), request.body())]).map_err(|needed| {
             Failure::bad_input(format!("a probe repeats its request, and this one changes data; choose a read or, if you mean it, pass --allow {needed}"))
         })
     }

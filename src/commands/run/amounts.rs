@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{anyhow, ensure};
 use http::Method;
 
+use super::rows::RowNumbering;
 use crate::engine::client::Cap;
 use crate::formats::scenario::Scenario;
-use crate::model::policy::{Kind, OperationId};
+use crate::model::policy::{Kind, OperationId, split_query};
 use crate::model::words::{counted, listed};
-use crate::model::workload::{Spacing, Traffic};
+use crate::model::workload::{CallValues, Spacing, Traffic};
 use crate::net::consent::{Consent, effect_of};
 
 /// The calls of one kind.
@@ -70,9 +71,10 @@ pub fn check_allowed(scenario: &Scenario, consent: &Consent) -> anyhow::Result<(
     let mut effects: Vec<_> = amounts(scenario).into_keys().collect();
     for id in scenario.operations_in_use() {
         let (operation, request) = (scenario.policy.operation(id), &scenario.requests[id.index()]);
-        let fixed =
-            request.headers.iter().filter_map(|(name, value)| Some((name.clone(), value.fixed()?.parse().ok()?)));
-        let effect = effect_of(operation.method.as_ref().unwrap_or(&Method::POST), &fixed.collect());
+        let sample = request.fill(&CallValues::default(), |_| "");
+        let headers = sample.headers.into_iter().filter_map(|(name, value)| Some((name, value.parse().ok()?)));
+        let (method, body) = (operation.method.as_ref().unwrap_or(&Method::POST), sample.body.unwrap_or_default());
+        let effect = effect_of(method, &headers.collect(), split_query(&sample.path_and_query).1, body.as_bytes());
         ensure!(
             effect != Kind::Delete || !request.invents_ids(),
             "{} is sent as a DELETE, and a delete never invents an id; take it from a `rows_file` with {{{{row.COLUMN}}}}",
@@ -99,5 +101,5 @@ pub fn check_ids(scenario: &Scenario) -> anyhow::Result<()> {
             operation.name
         );
     }
-    Ok(())
+    RowNumbering::new(scenario).map(drop)
 }

@@ -19,8 +19,8 @@ pub fn apply(scenario: &mut Scenario, entries: Option<&[CatalogEntry]>, caps: &[
     };
     for id in used {
         let operation = &mut policy.operations[id.index()];
-        let name = &operation.name;
-        match entries.iter().filter(|(listed, _)| listed == name).map(|&(_, kind)| kind).max() {
+        let (name, path) = (&operation.name, operation.path.trim_matches('/'));
+        match entries.iter().filter(|(listed, _)| listed == name || listed == path).map(|&(_, kind)| kind).max() {
             None => policy
                 .assumptions
                 .push(format!("The target's catalog does not list {name}, so it is taken to be a {}.", operation.kind)),

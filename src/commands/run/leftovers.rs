@@ -8,15 +8,16 @@ use http::Method;
 use serde_json::Value;
 use tiny_sort::stable::sort_by_key;
 
-use super::reader::flow_names;
+use super::reader::{flow_names, is_plain};
 use crate::engine::client::Call;
 use crate::formats::scenario::Scenario;
 use crate::model::attempt::JobId;
 use crate::model::payload::text_of;
 use crate::model::policy::{AnswerPart, Capture, Kind, OperationId};
-use crate::model::redact::sounds_secret;
+use crate::model::redact::{MASK, sounds_secret};
 use crate::model::words::{count, counted, spreadsheet_safe};
-use crate::model::workload::Carried;
+use crate::model::workload::{Carried, RequestTemplate, RequestValue};
+use crate::net::secrets::sent_secrets;
 
 const FILE: &str = "leftovers.csv";
 
@@ -93,7 +94,8 @@ impl CreatedRecords {
     /// `found` has what each of the operation's captures found.
     pub fn add(&mut self, call: &Call, number: u64, found: &[Option<Value>], status: u16, is_success: bool) {
         let Some(role) = self.role(call).filter(|role| role.always_creates || status == 201) else { return };
-        let id = |(place, name): &(usize, String)| Some((name.clone(), text_of(found[*place].as_ref()?).into_owned()));
+        let exact = |place: usize| found[place].as_ref().filter(|value| !value.is_number() || is_plain(value));
+        let id = |(place, name): &(usize, String)| Some((name.clone(), text_of(exact(*place)?).into_owned()));
         let ids: Vec<_> = role.ids.iter().filter_map(id).collect();
         if ids.is_empty() {
             self.unknown += u64::from(is_success && !role.ids.is_empty());
@@ -148,6 +150,7 @@ impl Leftovers {
         let mut file =
             csv::Writer::from_writer(tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?);
         file.write_record(["operation", "row", "column", "value"])?;
+        let mask = sent_secrets(scenario);
         let mut put = |id: OperationId, row: u64, column: &str, value: &str| {
             let cells = [&scenario.policy.operation(id).name, itoa::Buffer::new().format(row + 1), column, value]
                 .map(|cell| spreadsheet_safe(cell).into_owned());
@@ -156,18 +159,27 @@ impl Leftovers {
         let mut left = 0;
         for id in scenario.operations_in_use().into_iter().filter(|_| !is_shard) {
             let Some(rows) = scenario.ids_to_delete(id) else { continue };
+            let credentials: Vec<_> = scenario.requests[id.index()].credentials().collect();
             for row in (0..rows.len()).filter(|&row| !self.deleted_rows.contains(&(id, row as u64))) {
                 left += 1;
-                rows.columns
-                    .iter()
-                    .zip(rows.row(row))
-                    .try_for_each(|(name, value)| put(id, row as u64, name, value))?;
+                for (place, (name, value)) in rows.columns.iter().zip(rows.row(row)).enumerate() {
+                    put(
+                        id,
+                        row as u64,
+                        name,
+                        if credentials.contains(&&RequestValue::Column(place)) { MASK } else { value },
+                    )?;
+                }
             }
         }
         sort_by_key(&mut self.records, |record| (record.operation, record.number));
+        let credentials: HashSet<_> =
+            flow_names(scenario.requests.iter().flat_map(RequestTemplate::credentials)).collect();
         for record in &self.records {
             for (name, value) in &record.ids {
-                put(record.operation, record.number, name, if is_secret(name) { "[masked]" } else { value })?;
+                let shown =
+                    if is_secret(name) || credentials.contains(name) { MASK.to_owned() } else { mask.text(value) };
+                put(record.operation, record.number, name, &shown)?;
             }
         }
         let made = self.records.len() as u64;

@@ -9,6 +9,7 @@ mod pipeline;
 mod reader;
 mod requests;
 mod review;
+mod rows;
 mod send_order;
 mod worker;
 

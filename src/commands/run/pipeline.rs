@@ -6,7 +6,6 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::Context;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::early_login::{EarlyLogin, log_in};
 use super::generator::Generator;
@@ -30,6 +29,7 @@ use crate::model::workload::{Numbering, Traffic};
 use crate::net::client::{ConnectOptions, Connector, HttpClient};
 use crate::net::consent::Consent;
 use crate::net::metrics::{Gauge, Live};
+use crate::net::pause::thread_time;
 use crate::net::secrets::Secrets;
 use crate::net::signals::{Interrupt, off_thread};
 use crate::net::target::Target;
@@ -261,8 +261,7 @@ impl Workers<'_> {
         });
         let mut generator =
             driven.inspect_err(|_| self.interrupt.stop.cancel()).context("this machine cannot run the generator")?;
-        let cpu = clock_gettime(ClockId::ThreadCPUTime);
-        let busy = Span::from_secs(cpu.tv_sec as u64) + Span::from_nanos(cpu.tv_nsec as u64);
+        let busy = thread_time();
         let (deleted, created) =
             (std::mem::take(&mut generator.deleted), std::mem::take(&mut generator.reader.created));
         Ok((review::review(generator, &self.scenario.workload, clock::now(), busy), deleted, created))

@@ -36,7 +36,7 @@ pub struct AnswerReader {
 
 /// The names of the captured values among these.
 pub fn flow_names<'a>(values: impl Iterator<Item = &'a RequestValue>) -> impl Iterator<Item = &'a String> {
-    values.filter_map(|value| if let RequestValue::Flow(name) = value { Some(name) } else { None })
+    values.filter_map(RequestValue::flow_name)
 }
 
 /// The key's header from now on.
@@ -47,7 +47,7 @@ pub fn token(login: &Login, auth: &Auth, answer: &Answer, payload: &Payload) -> 
 }
 
 /// Text or a whole number. Any other number may have been rounded, and would then name another record.
-fn is_plain(value: &Value) -> bool {
+pub fn is_plain(value: &Value) -> bool {
     value.is_string() || value.is_i64() || value.is_u64()
 }
 

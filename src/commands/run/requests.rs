@@ -6,13 +6,14 @@ use anyhow::{Context, ensure};
 use http::{HeaderValue, Method};
 use uuid::Uuid;
 
+use super::rows::RowNumbering;
 use crate::engine::client::{Call, CostEstimator};
 use crate::engine::mock::OPERATION_HEADER;
 use crate::formats::scenario::Scenario;
 use crate::model::attempt::{IDEMPOTENCY_KEY, KeyId};
 use crate::model::payload::Payload;
 use crate::model::policy::{Kind, Level, OperationId, Policy, RequestCost, Rule};
-use crate::model::workload::{CallValues, Carried, Numbering, RequestTemplate, RequestValue, Traffic};
+use crate::model::workload::{CallValues, Carried, RequestTemplate, RequestValue, Traffic};
 use crate::net::client::Outgoing;
 use crate::net::secrets::Secrets;
 use crate::net::target::Target;
@@ -22,7 +23,7 @@ pub struct Requests {
     scenario: Scenario,
     target: Target,
     secrets: Secrets,
-    numbering: Numbering,
+    numbering: RowNumbering,
     /// By operation: its request, if that is the same for every call.
     fixed: Vec<Option<Outgoing>>,
     /// Operations that the embedded mock would take for others, and so must be told by number.
@@ -34,7 +35,7 @@ pub struct Requests {
 impl Requests {
     pub fn new(scenario: &Scenario, target: &Target, secrets: Secrets, is_mock: bool) -> anyhow::Result<Self> {
         let mut requests = Self {
-            numbering: Numbering::new(&scenario.workload),
+            numbering: RowNumbering::new(scenario)?,
             fixed: vec![None; scenario.requests.len()],
             scenario: scenario.clone(),
             target: target.clone(),
@@ -81,9 +82,9 @@ impl Requests {
         uuid::Builder::from_random_bytes(rand::RngExt::random(&mut random)).into_uuid()
     }
 
-    /// A call's place among all calls of its operation, which is also its row.
+    /// A call's place among all calls of its operation.
     pub fn number(&self, call: &Call) -> u64 {
-        self.numbering.number(call.job, call.slot.into(), call.ordinal)
+        self.numbering.calls.number(call.job, call.slot.into(), call.ordinal)
     }
 
     /// Fails only if the values that were filled in made the URL too long.
@@ -99,7 +100,15 @@ impl Requests {
                     Traffic::Stream(_) => None,
                 };
                 let (number, key) = (self.number(call), self.secrets.bare_key(call.key, &policy.wire.auth.prefix));
-                let values = CallValues { number, ordinal: call.ordinal, paging, uuid: self.uuid(call), carried, key };
+                let values = CallValues {
+                    number,
+                    row: self.numbering.row(call),
+                    ordinal: call.ordinal,
+                    paging,
+                    uuid: self.uuid(call),
+                    carried,
+                    key,
+                };
                 self.fill(self.method(call.operation), template, &values)?
             }
         };

@@ -3,11 +3,11 @@
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::Scenario;
 use super::content::{answer_part, query};
 use super::error::{Field, FieldError, suggest};
 use super::format::{JobTable, KeyTable, ScenarioFile};
-use crate::model::policy::{Login, OperationId, Policy};
+use super::{Scenario, rows};
+use crate::model::policy::{Kind, Login, OperationId, Policy};
 use crate::model::time::Span;
 use crate::model::workload::{LaterStep, RequestValue};
 
@@ -147,6 +147,7 @@ pub fn check_values(scenario: &Scenario, file: &ScenarioFile) -> Result<(), Fiel
     for (name, flow) in &file.flows {
         let steps: Vec<_> = flow.steps.iter().filter_map(|step| scenario.policy.operation_named(step)).collect();
         check(&Field::top("flows").at(name).at("steps"), &steps)?;
+        check_lookups(scenario, &steps)?;
     }
     for job in scenario.workload.jobs.iter().filter(|job| !file.jobs[&job.name].logged) {
         let field = Field::top("jobs").at(&job.name);
@@ -155,6 +156,26 @@ pub fn check_values(scenario: &Scenario, file: &ScenarioFile) -> Result<(), Fiel
             format!("a job's flows have at most {MOST_STEPS_IN_A_JOB} steps in all"),
         )?;
         job.entries().into_iter().chain(job.login).try_for_each(|first| check(&field, &[first]))?;
+    }
+    Ok(())
+}
+
+/// The rows of a read whose answer says what to delete choose the record as surely as a file of ids does.
+fn check_lookups(scenario: &Scenario, steps: &[OperationId]) -> Result<(), FieldError> {
+    let mut choosing: Vec<&String> = Vec::new();
+    for &id in steps.iter().rev() {
+        let (operation, request) = (scenario.policy.operation(id), &scenario.requests[id.index()]);
+        let is_lookup =
+            operation.effect() == Kind::Read && operation.captures.iter().any(|one| choosing.contains(&&one.name));
+        choosing.retain(|&name| operation.captures.iter().all(|capture| capture.name != *name));
+        if is_lookup || operation.effect() == Kind::Delete {
+            choosing.extend(request.content_values().filter_map(RequestValue::flow_name));
+        }
+        let field = Field::top("api").at("operations").at(&operation.name).at("rows_file");
+        if let Some(file) = scenario.attachments.iter().find(|file| is_lookup && file.field == field) {
+            rows::read(&file.text, request.rows.columns.clone(), true)
+                .map_err(|why| field.fault(format!("this file chooses what a flow deletes, and {why}")))?;
+        }
     }
     Ok(())
 }

@@ -104,7 +104,7 @@ fn reformatted(name: &str) -> String {
 
 fn damage(id: &str, name: &str) -> Option<String> {
     static REFORMATTED: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^\d([.,]\d+[eE][+-]?\d+|[eE]\+\d+|\d*[.,]0+|\d{0,2}([, ']\d{3})+)$").expect("the pattern is valid")
+        Regex::new(r"^\d([.,]\d+[eE][+-]?\d+|[eE]\+\d+|\d*[.,]0+|\d{0,2}([, ']\d{3})+|\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec))$").expect("the pattern is valid")
     });
     let is_error = id.starts_with('#')
         && (id.ends_with(['!', '?']) || id.contains('/') || !has_digit(id) && id == id.to_uppercase());
@@ -112,10 +112,15 @@ fn damage(id: &str, name: &str) -> Option<String> {
         Some(format!("has no `{name}`, and a delete with no id could remove everything"))
     } else if is_error || is_among(&PLACEHOLDERS, id) || !id.contains(char::is_alphanumeric) {
         Some(format!("has an `{name}` that is a placeholder or a spreadsheet's error; remove the row"))
+    } else if !id.is_ascii()
+        && id.contains(['\u{ad}', '\u{200b}', '\u{200c}', '\u{200d}', '\u{200e}', '\u{200f}', '\u{2060}', '\u{feff}'])
+    {
+        Some(format!("has an `{name}` with an invisible character in it; type it again"))
     } else if id.contains(['"', '\n', '“', '”']) || id.starts_with(['\'', '=']) {
         Some(format!("has an `{name}` with a quote, a formula or a line break in it"))
     } else {
-        (id.contains(['.', ',', '+', ' ', '\'']) && REFORMATTED.is_match(id)).then(|| reformatted(name))
+        ((id.contains(['.', ',', '+', ' ', '\'']) || (id.len() <= 6 && id.contains('-'))) && REFORMATTED.is_match(id))
+            .then(|| reformatted(name))
     }
 }
 
@@ -146,11 +151,11 @@ fn form(id: &str) -> u64 {
         .0
 }
 
-/// A word or a bare number among ids that mostly have one other form, or a phrase among single words.
+/// A word or a bare number among ids that mostly have one other form, or a phrase or a comment among single words.
 fn odd_one_out<'a>(mut ids: impl ExactSizeIterator<Item = &'a str> + Clone) -> Option<usize> {
-    let is_spaced = |id: &str| id.contains(char::is_whitespace);
-    if ids.clone().filter(|id| is_spaced(id)).count() * 2 <= ids.len()
-        && let Some(row) = ids.clone().position(is_spaced)
+    let is_note = |id: &str| id.contains(char::is_whitespace) || id.starts_with('#');
+    if ids.clone().filter(|id| is_note(id)).count() * 2 <= ids.len()
+        && let Some(row) = ids.clone().position(is_note)
     {
         return Some(row);
     }

@@ -19,7 +19,9 @@ pub fn rehearse(scenario: &mut Scenario, api: &ApiTable) -> Result<(), FieldErro
     for id in ids {
         let (template, calls) =
             (&scenario.requests[id.index()], scenario.workload.batch_calls(id).sum::<Option<u64>>());
-        let put = |number: u64| mock.put(id, template.fill(&CallValues { number, ..CallValues::default() }, |_| "1"));
+        let put = |number: u64| {
+            mock.put(id, template.fill(&CallValues { number, row: number, ..CallValues::default() }, |_| "1"))
+        };
         // With no rows, only the counter's digits set calls apart.
         let Rehearsed { cost, answer, pages } = put(if template.rows.is_empty() { calls.unwrap_or(0) / 2 } else { 0 });
         let operation = &mut scenario.policy.operations[id.index()];

@@ -11,6 +11,7 @@ use super::files::Attachments;
 use super::format::{ApiTable, OperationTable};
 use super::rows;
 use super::values::Scalar;
+use crate::model::hash::hash;
 use crate::model::policy::{Kind, Operation, Policy};
 use crate::model::template::Template;
 use crate::model::workload::{Escape, RequestTemplate, RequestValue};
@@ -118,7 +119,9 @@ fn request(
         (Some(name), Some(_)) => {
             let text = files.text(&rows_field, name)?;
             let in_file = |why| rows_field.fault(format!("{name} {why}"));
-            request.rows = rows::read(&text, columns, operation.effect() == Kind::Delete).map_err(in_file)?.into();
+            let mut rows = rows::read(&text, columns, operation.effect() == Kind::Delete).map_err(in_file)?;
+            rows.source = hash(&*text);
+            request.rows = rows.into();
             check_cells(&request).map_err(in_file)?;
         }
     }

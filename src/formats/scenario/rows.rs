@@ -64,7 +64,9 @@ pub fn read(text: &str, columns: Vec<String>, are_ids: bool) -> Result<Rows, Str
         let (start, end) = (record.position().map_or(0, csv::Position::byte), reader.position().byte());
         let written = text[start as usize..end as usize].trim_start_matches(['\r', '\n']);
         let line = reader.position().line() - written.matches('\n').count() as u64;
-        let is_header = cells().zip(&places).all(|(cell, &place)| cell.eq_ignore_ascii_case(&header[place]));
+        let is_header = cells()
+            .zip(&places)
+            .all(|(cell, &place)| cell.trim_start_matches('\u{feff}').eq_ignore_ascii_case(&header[place]));
         let problem = if is_header && (rows.is_empty() || !are_ids) {
             // As in files that were joined.
             continue;
@@ -156,6 +158,10 @@ mod tests {
             ("id,name\n7,\"Ann\n8,Bo\n", "line 2 opens a quote that is never closed"),
             ("id,name\n1041,\"Ann\n2207,Bo\n3001,\"Cy\n4001,Di\n", "line 2 has a quote that takes in other rows"),
             ("id\n1041\"\n", "line 2 has an `id` with a quote"),
+            ("id\nc-1\nc-\u{200b}2\n", "line 3 has an `id` with an invisible character"),
+            ("id\nann\n\u{feff}id\nbo\n", "line 3 has an `id` with an invisible character"),
+            ("id\nc-1\n#c-2\nc-3\n", "line 3 has an `id` unlike the others"),
+            ("id\n2-Mar\n", "line 2 has an `id` that a spreadsheet has"),
         ] {
             let error = cells(text, &["id"], true).unwrap_err();
             assert!(error.contains(problem), "{text:?}: {error}");

@@ -134,8 +134,13 @@ rows_file = "data/people.csv""#;
         ("apis/data/body.json", br#"{"name":"{{row.name}}"}"#),
         ("apis/data/people.csv", b"Name\nfirst\n\"a/b & \"\"c\"\"\"\n"),
     ]);
-    let call =
-        CallValues { number: 3, ordinal: 3, paging: Some(Paging { rows: 1000, page: 200 }), ..CallValues::default() };
+    let call = CallValues {
+        number: 3,
+        row: 3,
+        ordinal: 3,
+        paging: Some(Paging { rows: 1000, page: 200 }),
+        ..CallValues::default()
+    };
     let request = scenario.unwrap().requests[0].fill(&call, |_| "");
     assert_eq!(request.path_and_query, "/people/a%2Fb%20%26%20%22c%22?q=a%2Fb%20%26%20%22c%22&limit=200&from=600&n=5");
     assert_eq!(request.headers[0].1, "00000000-0000-0000-0000-000000000000/4");

@@ -59,10 +59,11 @@ impl Kind {
 
     /// The least that a request with this method does. A POST can be anything.
     pub fn implied_by(method: &Method) -> Self {
-        match method.as_str() {
-            name if name.eq_ignore_ascii_case("DELETE") => Self::Delete,
-            name if name.eq_ignore_ascii_case("PUT") || name.eq_ignore_ascii_case("PATCH") => Self::Write,
-            _ => Self::Read,
+        let is = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(method.as_str()));
+        match () {
+            () if is(&["DELETE"]) => Self::Delete,
+            () if is(&["PUT", "PATCH", "MERGE", "MOVE", "COPY", "MKCOL", "PROPPATCH", "PURGE"]) => Self::Write,
+            () => Self::Read,
         }
     }
 
@@ -191,6 +192,11 @@ impl Routes {
         }
         sort_by_key(&mut patterns, |(path, _)| path.split('/').filter(|part| part.contains('{')).count());
         Self { literal, patterns, has_matches: operations.iter().any(|operation| !operation.matches.is_empty()) }
+    }
+
+    /// Whether any operation is known by its requests' content.
+    pub const fn has_matches(&self) -> bool {
+        self.has_matches
     }
 
     /// The operation whose path matches. Where several do, the method decides, then the most

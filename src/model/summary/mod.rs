@@ -39,7 +39,7 @@ pub use verdict::{Finding, Verdict};
 use crate::model::order::sort_by_value;
 use crate::model::outcome::Fault;
 use crate::model::policy::{Kind, Level, Rule};
-use crate::model::time::Time;
+use crate::model::time::{Span, Time};
 
 /// The version of the result files that this build writes.
 pub const FORMAT: u32 = 1;
@@ -176,9 +176,11 @@ impl Summary {
         self.expectations.iter().filter(move |bound| !(is_part && bound.job.as_ref().is_some_and(is_idle)))
     }
 
-    /// Whether the generator stood still for so long that lost calls, and refusals of its backlog, may be its own doing.
+    pub const TELLING_PAUSE: Span = Span::SECOND;
+
+    /// Whether this process stood still for so long that lost calls, and refusals of its backlog, may be its own doing.
     pub fn was_paused(&self) -> bool {
-        self.paused_s >= 1.0
+        self.paused_s >= Self::TELLING_PAUSE.secs_f64()
     }
 
     pub fn conclusion(&self) -> Conclusion {

@@ -67,6 +67,12 @@ impl Job {
         self.entries().into_iter().enumerate().chain(later)
     }
 
+    /// For each of [`Job::operations`], the entry whose flow it is a step of. `None` for a login.
+    pub fn entry_of(&self, slot: usize) -> Option<usize> {
+        let entries = self.entries().len();
+        slot.checked_sub(entries).map_or(Some(slot), |later| Some(self.later.get(later)?.entry))
+    }
+
     /// The mean number of calls that one start of an entry comes to.
     pub fn calls_per_start(&self, policy: &Policy) -> f64 {
         let starts: Vec<_> = match &self.traffic {

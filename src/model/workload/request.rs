@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::{Carried, Paging, Traffic, Workload};
 use crate::model::attempt::JobId;
 use crate::model::payload::text_of;
+use crate::model::redact::{names_secret, secret_fields};
 use crate::model::template::Template;
 
 /// A value that a request can have filled in. Each stays the same through a call's retries.
@@ -34,6 +35,13 @@ pub enum RequestValue {
     Flow(String),
     /// Where a list goes on. It has no value on the first page.
     Cursor,
+}
+
+impl RequestValue {
+    /// The name of a captured value.
+    pub const fn flow_name(&self) -> Option<&String> {
+        if let Self::Flow(name) = self { Some(name) } else { None }
+    }
 }
 
 /// How a value is written so that it stays a value in its place.
@@ -84,6 +92,8 @@ impl Escape {
 #[derive(Debug, Default)]
 pub struct Rows {
     pub columns: Vec<String>,
+    /// The same for all that were read from one file.
+    pub source: u64,
     text: String,
     /// Where each cell ends in `text`, row after row.
     ends: Vec<u32>,
@@ -141,6 +151,8 @@ pub struct RequestTemplate {
 pub struct CallValues<'a> {
     /// Its place among all calls of its operation, from 0.
     pub number: u64,
+    /// The same, unless another step of its flow chooses the row.
+    pub row: u64,
     /// Its place within its step, from 0.
     pub ordinal: u64,
     pub paging: Option<Paging>,
@@ -181,6 +193,21 @@ impl RequestTemplate {
         self.content_values().chain(self.headers.iter().flat_map(|(_, value)| value.values()))
     }
 
+    /// The values that it sends as a password, a token or the like.
+    pub fn credentials(&self) -> impl Iterator<Item = &RequestValue> {
+        let headers = self.headers.iter().map(|(name, value)| (name.as_str(), value));
+        let named = self.query.iter().map(|(name, value)| (name.as_str(), value)).chain(headers);
+        let named = named.filter(|(name, _)| names_secret(name)).flat_map(|(_, value)| value.values());
+        let within = [&self.path].into_iter().chain(&self.body).flat_map(|template| {
+            let marks = (0..).map(|place| format!("{{{{{place}}}}}"));
+            let mut next = marks.clone();
+            let text = template.render(|_, out| out.extend(next.next()));
+            let secrets: String = secret_fields(&text).collect();
+            template.values().zip(marks).filter(move |(_, mark)| secrets.contains(mark)).map(|(value, _)| value)
+        });
+        named.chain(within)
+    }
+
     /// Whether a value is made up here, which a delete must not take for an id.
     pub fn invents_ids(&self) -> bool {
         let is_invented = |value: &RequestValue| {
@@ -205,7 +232,7 @@ impl RequestTemplate {
                     RequestValue::Offset => number(call.ordinal * page_size),
                     RequestValue::Uuid => drop(write!(out, "{}", call.uuid)),
                     RequestValue::Column(column) => {
-                        escape.append(self.rows.cell(call.number as usize % self.rows.len(), *column), out);
+                        escape.append(self.rows.cell(call.row as usize % self.rows.len(), *column), out);
                     }
                     RequestValue::Env(name) => escape.append(env(name), out),
                     RequestValue::Key => escape.append(call.key, out),

@@ -27,6 +27,7 @@ struct Http2Connection {
     streams: Cell<usize>,
     is_closing: Cell<bool>,
     has_answered: Cell<bool>,
+    is_used: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -55,8 +56,8 @@ impl SharedConnections {
             Poll::Pending => Poll::Pending,
         })
         .await?;
-        let (streams, is_closing, has_answered) = Default::default();
-        let connection = Rc::new(Http2Connection { sender: sender.into(), streams, is_closing, has_answered });
+        let (streams, is_closing, has_answered, is_used) = Default::default();
+        let connection = Rc::new(Http2Connection { sender: sender.into(), streams, is_closing, has_answered, is_used });
         let watched = Rc::downgrade(&connection);
         tokio::task::spawn_local(async move {
             // Its streams hear of any error themselves.
@@ -81,11 +82,12 @@ impl StreamPlace {
     pub async fn send(self, request: &Outgoing, target: &Target) -> Result<Response<AnswerBody>, Unanswered> {
         let (connection, body) = (&self.0, request.body());
         let head = head_of(request, target).ok_or(Fault::Local)?;
+        let gone_away = if connection.is_used.replace(true) { || Unanswered::Crowded } else { || Unanswered::NotTaken };
         // A sender of its own, since one that has a stream waiting to open takes no other.
         let sent = connection.sender.borrow().clone().send_request(head, body.is_empty());
         let (response, mut upload) = sent.map_err(|error| {
             connection.is_closing.set(true);
-            if error.is_io() || error.is_go_away() { Unanswered::NotTaken } else { Fault::Dropped.into() }
+            if error.is_io() || error.is_go_away() { gone_away() } else { Fault::Dropped.into() }
         })?;
         if !body.is_empty() {
             // The response tells of a stream that has failed.
@@ -95,9 +97,8 @@ impl StreamPlace {
             connection.is_closing.update(|is_closing| is_closing || !error.is_reset());
             match error.reason() {
                 // RFC 9113, section 8.7. h2 gives a GOAWAY only to the streams above its last id.
-                Some(reason) if error.is_remote() && (error.is_go_away() || reason == Reason::REFUSED_STREAM) => {
-                    Unanswered::NotTaken
-                }
+                Some(_) if error.is_remote() && error.is_go_away() => gone_away(),
+                Some(Reason::REFUSED_STREAM) if error.is_remote() => Unanswered::NotTaken,
                 Some(_) if error.is_library() => Fault::Malformed.into(),
                 None if connection.has_answered.get() && request.method().is_safe() => Fault::Closed.into(),
                 _ => Fault::Dropped.into(),

@@ -75,6 +75,8 @@ impl Connector {
 enum Unanswered {
     /// The server surely did not act on the request.
     NotTaken,
+    /// Nor here, where it closed the connection behind requests that came sooner.
+    Crowded,
     Fault(Fault),
 }
 
@@ -107,11 +109,13 @@ impl HttpClient {
 
     /// The answer's head, and its body to read.
     pub async fn send(&self, request: &Outgoing) -> Result<Response<AnswerBody>, Fault> {
-        for _ in 0..MOST_SENDS {
+        let mut turned_away = 0;
+        while turned_away < MOST_SENDS {
             match self.send_once(request).await {
                 Ok(response) => return Ok(response),
                 Err(Unanswered::Fault(fault)) => return Err(fault),
-                Err(Unanswered::NotTaken) => {}
+                Err(Unanswered::NotTaken) => turned_away += 1,
+                Err(Unanswered::Crowded) => {}
             }
         }
         Err(Fault::Dropped)
