@@ -156,7 +156,12 @@ impl Upstream {
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         let read = async {
-            Answer::read(self.forwarder.send(&request, head, is_read).await?, BodyLimits::whole(self.max_body)).await
+            let mut begun = self.forwarder.send(&request, head).await;
+            if is_read && matches!(begun, Err(Fault::Closed)) {
+                self.forwarder.client.close_idle();
+                begun = self.forwarder.send(&request, head).await;
+            }
+            Answer::read(begun?, BodyLimits::whole(self.max_body)).await
         };
         let answer = tokio::time::timeout(self.timeout.into(), read).await.unwrap_or(Err(Fault::Timeout));
         let Answer { status, headers, body, .. } = answer.map_err(Fault::explanation)?;

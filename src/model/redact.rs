@@ -27,26 +27,56 @@ pub fn sounds_secret(name: &str) -> bool {
         || name.split(|letter: char| !letter.is_alphanumeric()).any(|word| WORDS.contains(&word))
 }
 
-/// The same for a request's content, where a `keyword`, an `author` and `max_tokens` are none.
-pub fn names_secret(name: &str) -> bool {
-    const ENDINGS: &str = "token secret password passwd passphrase pwd credential credentials cookie authorization jwt \
-                           signature apikey accesskey secretkey privatekey sessionid assertion";
-    const OTHERS: [&str; 4] = ["pagetoken", "nexttoken", "continuationtoken", "synctoken"];
+/// Names with their separators removed, under which a request's content has a password or else a token.
+const PASSWORD_ENDINGS: &str = "secret password passwd passphrase pwd";
+const TOKEN_ENDINGS: &str = "token credential credentials cookie authorization jwt signature apikey accesskey \
+                             secretkey privatekey sessionid assertion";
+
+fn has_ending(name: &str, endings: &str) -> bool {
     let name: String =
         name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect();
-    ENDINGS.split(' ').any(|ending| name.ends_with(ending)) && !OTHERS.iter().any(|other| name.ends_with(other))
+    let is_cursor =
+        ["pag", "next", "continuation", "sync"].iter().any(|word| name.contains(word)) && name.ends_with("token");
+    endings.split(' ').any(|ending| name.ends_with(ending)) && !is_cursor
 }
 
-/// The values of the fields that are named as secrets, in JSON, XML, a form or a query.
+/// Like [`sounds_secret`] for a request's content, where a `keyword`, an `author` and `max_tokens` are none.
+pub fn names_secret(name: &str) -> bool {
+    has_ending(name, PASSWORD_ENDINGS) || has_ending(name, TOKEN_ENDINGS)
+}
+
+/// Whether a value is made up as a token is, and so is no word, flag or phrase.
+pub fn looks_like_token(value: &str) -> bool {
+    let value = value.strip_prefix("Bearer ").unwrap_or(value);
+    value.len() >= SHORTEST_ANYWHERE && !is_word(value) && !value.contains([' ', '<'])
+}
+
+/// The values that are named as secrets and could be, in JSON, GraphQL, XML, a form or a query. A `{{gap}}` could be.
 pub fn secret_fields(text: &str) -> impl Iterator<Item = &str> {
     static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(
-            r#"([\w.-]+)(?:["']?\s*[:=]\s*"((?:[^"\\]|\\.)+)"|["']:\s*(\{\{[^"}]+\}\})|=([^\s&"']+)|>([^<]+)</)"#,
-        )
-        .expect("the pattern is valid")
+        let values = [
+            r#"["']?\s*[:=]\s*"((?:[^"\\]|\\.)+)""#,
+            r#":\s*\\"([^"\\]+)\\""#,
+            r#"["']:\s*(\{\{[^"}]+\}\}|\d+)"#,
+            r#"=([^\s&"']+)"#,
+            r"(?:\s[^<>]*)?>([^<]+)</",
+        ];
+        Regex::new(&format!(r"([\w.-]+)(?:{})", values.join("|"))).expect("the pattern is valid")
     });
-    let secrets = FIELD.captures_iter(text).filter(|field| names_secret(&field[1]));
-    secrets.filter_map(|field| field.iter().skip(2).flatten().next().map(|value| value.as_str()))
+    // A field that is no secret may hold one, as a GraphQL query does.
+    let mut from = 0;
+    let fields = std::iter::from_fn(move || {
+        let field = FIELD.captures_at(text, from)?;
+        let (name, value) = (field.get(1)?, field.iter().skip(2).flatten().next()?);
+        from = name.end();
+        Some((name.as_str(), value.as_str()))
+    });
+    let is_secret = |&(name, value): &(&str, &str)| match name {
+        "key" => value.len() >= 20 && looks_like_token(value) && !value.contains(['/', '{']),
+        _ if has_ending(name, PASSWORD_ENDINGS) => !["true", "false", "0", "1"].contains(&value),
+        _ => has_ending(name, TOKEN_ENDINGS) && (value.contains("{{") || looks_like_token(value)),
+    };
+    fields.filter(is_secret).map(|(_, value)| value)
 }
 
 /// Collects secrets, and then masks them in any of their usual spellings.
@@ -206,8 +236,20 @@ mod tests {
 
     #[test]
     fn secret_fields_are_found_in_any_notation_and_lookalikes_are_not() {
-        let text = r#"{"client_secret": "a\"b", "max_tokens": "9", "author": "x", "in": {"apiKey":{{env.K}}}} ?n=1&access_token=c <password>d</password> page_token=e"#;
-        assert_eq!(Vec::from_iter(secret_fields(text)), [r#"a\"b"#, "{{env.K}}", "c", "d"]);
+        for (text, secret) in [
+            (r#"{"client_secret": "a\"b"}"#, r#"a\"b"#),
+            (r#"{"in": {"apiKey":{{env.K}}}}"#, "{{env.K}}"),
+            (r#"{"api_key": 1234567890}"#, "1234567890"),
+            (r#"{"query": "mutation { login(password: \"tiger\") { id } }"}"#, "tiger"),
+            ("/a?n=1&access_token=Zq85xk", "Zq85xk"),
+            ("/a?key=AbcdZq85xkZq85xkZq85xk", "AbcdZq85xkZq85xkZq85xk"),
+            (r#"<Password Type="text">tiger</Password>"#, "tiger"),
+        ] {
+            assert_eq!(Vec::from_iter(secret_fields(text)), [secret]);
+        }
+        let others = r#"{"max_tokens": "900000", "author": "x1y2z3", "stop_token": "</s>", "email_signature": "Best regards"}
+            /a?sellToken=ETH&has_password=false&page_token=Zq85xk&key=name"#;
+        assert_eq!(secret_fields(others).next(), None);
     }
 
     #[test]

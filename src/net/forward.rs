@@ -68,15 +68,9 @@ impl Forwarder {
         Some(request)
     }
 
-    /// `asked` is the request as it came to us. A read that met a closing connection is sent again.
-    pub async fn send(&self, request: &Outgoing, asked: &Parts, is_read: bool) -> Result<Response<AnswerBody>, Fault> {
-        let mut response = loop {
-            match self.client.send(request).await {
-                // This ends: each such fault uses up an idle connection, and a new one cannot have it.
-                Err(Fault::Closed) if is_read => {}
-                answer => break answer?,
-            }
-        };
+    /// `asked` is the request as it came to us.
+    pub async fn send(&self, request: &Outgoing, asked: &Parts) -> Result<Response<AnswerBody>, Fault> {
+        let mut response = self.client.send(request).await?;
         let headers = response.headers_mut();
         if headers.contains_key(header::TRANSFER_ENCODING) {
             headers.remove(header::CONTENT_LENGTH);

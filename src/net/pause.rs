@@ -1,6 +1,6 @@
 //! Notices when this process stands still, as it does when it is stopped or its machine is starved.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -10,6 +10,9 @@ use crate::model::summary::{Command, Conclusion, Summary};
 use crate::model::time::{Span, Time};
 
 const HEARTBEAT: Span = Span::from_millis(100);
+/// A request that came this near to a pause may have been held up by it.
+const NEAR: Span = Span::SECOND;
+const MOST_PAUSES: usize = 1000;
 
 /// The CPU time that this thread has taken.
 pub fn thread_time() -> Span {
@@ -21,13 +24,14 @@ pub fn thread_time() -> Span {
 pub struct PauseWatch {
     /// The clock and the thread's time at the last beat.
     last: Cell<(Time, Span)>,
-    longest: Cell<Span>,
+    /// When each of the first pauses began and ended.
+    pauses: RefCell<Vec<(Time, Time)>>,
 }
 
 impl PauseWatch {
     /// Needs a local runtime.
     pub fn start() -> Rc<Self> {
-        let watch = Rc::new(Self { last: Cell::new((clock::now(), thread_time())), longest: Cell::default() });
+        let watch = Rc::new(Self { last: Cell::new((clock::now(), thread_time())), pauses: RefCell::default() });
         let watched = Rc::downgrade(&watch);
         tokio::task::spawn_local(async move {
             while watched.upgrade().map(|watch| watch.beat()).is_some() {
@@ -41,7 +45,10 @@ impl PauseWatch {
     fn beat(&self) {
         let (now, worked) = (clock::now(), thread_time());
         let (before, worked_before) = self.last.replace((now, worked));
-        self.longest.update(|longest| longest.max(now - before - (worked - worked_before)));
+        let mut pauses = self.pauses.borrow_mut();
+        if now - before - (worked - worked_before) >= Summary::TELLING_PAUSE + HEARTBEAT && pauses.len() < MOST_PAUSES {
+            pauses.push((before, now));
+        }
     }
 
     /// Takes the blame for what went wrong, if there was a pause that could have caused it.
@@ -51,8 +58,14 @@ impl PauseWatch {
         let has_errors = summary.total.attempts.errors > 0 || summary.statuses.contains_key("502");
         let went_wrong =
             summary.conclusion() == Conclusion::Failed || (has_errors && summary.command != Command::Check);
-        if went_wrong && self.longest.get() >= Summary::TELLING_PAUSE + HEARTBEAT {
-            summary.paused_s = self.longest.get().secs_f64();
+        // A check's timeline is in its program's time, and that runs all along.
+        let met_traffic = |&&(from, to): &&(Time, Time)| {
+            summary.command == Command::Check
+                || summary.timeline.has_attempts(from - NEAR - summary.started, to + NEAR - summary.started)
+        };
+        let longest = self.pauses.borrow().iter().filter(met_traffic).map(|&(from, to)| to - from).max();
+        if let Some(longest) = longest.filter(|_| went_wrong) {
+            summary.paused_s = longest.secs_f64();
         }
     }
 }

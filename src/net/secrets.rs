@@ -110,9 +110,10 @@ pub fn known_secrets(workload: &Workload) -> Vec<Option<SecretString>> {
 /// Masks the scenario's keys, and the variables that its requests hold.
 pub fn sent_secrets(scenario: &Scenario) -> Redactor {
     let mut redactor = Redactor::default();
-    let secrets =
-        known_secrets(&scenario.workload).into_iter().flatten().chain(scenario.variables().filter_map(variable));
-    secrets.for_each(|secret| redactor.add(secret.expose_secret()));
+    known_secrets(&scenario.workload).iter().flatten().for_each(|secret| redactor.add(secret.expose_secret()));
+    for (name, value) in scenario.variables().filter_map(|name| Some((name, variable(name)?))) {
+        redactor.add_variable(name, value.expose_secret());
+    }
     redactor
 }
 

@@ -133,9 +133,12 @@ fn a_read_that_raced_a_closing_connection_is_not_lost_in_a_proxy() {
         let stub =
             Stub::raw(|_, number, stream| number != 1 && stream.write_all(reply(200, "", "").as_bytes()).is_ok());
         let home = Home::with_scenario("[api]");
-        let mut proxy = home.start(&format!("{command} scenario.toml --listen 127.0.0.1:0 --upstream {}", stub.url));
+        let mut proxy =
+            home.start(&format!("{command} scenario.toml --json --listen 127.0.0.1:0 --upstream {}", stub.url));
         let url = proxy.url_after(if command == "mock" { "Serving" } else { "Pacing" });
         assert_eq!([0, 1].map(|_| send(&url, "GET /a", "k", "").target().to_owned()), ["200", "200"], "{command}");
+        let sent = proxy.stop(Signal::TERM).json()["attempts"]["sent"].clone();
+        assert_eq!((stub.seen().len(), sent), (3, if command == "mock" { 2 } else { 3 }.into()));
     }
 }
 

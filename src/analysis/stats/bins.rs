@@ -1,5 +1,7 @@
 //! Builds the timeline as attempts come, doubling its bins' width whenever they get too many.
 
+use std::ops::Range;
+
 use indexmap::IndexMap;
 
 use crate::model::attempt::{JobId, Names};
@@ -8,35 +10,55 @@ use crate::model::summary::{LimitSeries, Timeline};
 use crate::model::time::{Span, Time};
 
 /// The slot for a bin, with zeros before it as needed.
+#[inline(always)]
 pub fn slot(series: &mut Vec<u64>, bin: usize) -> &mut u64 {
     if series.len() <= bin {
+        std::hint::cold_path();
         series.resize(bin + 1, 0);
     }
     &mut series[bin]
 }
 
 /// A job's series. Jobs go by their numbers until the end, since a log names its jobs only as it is read.
+#[inline(always)]
 pub fn of_job(by_job: &mut IndexMap<String, Vec<u64>>, job: JobId) -> &mut Vec<u64> {
-    while by_job.len() <= job.index() {
-        by_job.insert(by_job.len().to_string(), Vec::new());
+    if by_job.len() <= job.index() {
+        add_jobs_up_to(by_job, job);
     }
     &mut by_job[job.index()]
+}
+
+#[cold]
+fn add_jobs_up_to(by_job: &mut IndexMap<String, Vec<u64>>, job: JobId) {
+    by_job.extend((by_job.len()..=job.index()).map(|number| (number.to_string(), Vec::new())));
 }
 
 #[derive(Clone, Debug)]
 pub struct Bins {
     pub timeline: Timeline,
     start: Time,
+    /// The bin that was found last, and its times.
+    latest: (usize, Range<Time>),
 }
 
 impl Bins {
     pub fn new(policy: &Policy, start: Time) -> Self {
         let limits = policy.limits.iter().map(|limit| (limit.name.clone(), LimitSeries::default())).collect();
-        Self { timeline: Timeline { bin_s: 1, limits, ..Timeline::default() }, start }
+        Self { timeline: Timeline { bin_s: 1, limits, ..Timeline::default() }, start, latest: Default::default() }
     }
 
     /// The bin that holds `time`. Bins found earlier may have moved.
+    #[inline(always)]
     pub fn at(&mut self, time: Time) -> usize {
+        if !self.latest.1.contains(&time) {
+            let bin = self.find(time);
+            self.latest = (bin, self.start_of(bin)..self.start_of(bin + 1));
+        }
+        self.latest.0
+    }
+
+    #[inline(never)]
+    fn find(&mut self, time: Time) -> usize {
         let secs = (time - self.start).nanos() / Span::SECOND.nanos();
         while secs >> self.timeline.bin_s.ilog2() >= Timeline::MOST_BINS as u64 {
             self.timeline.coarsen();

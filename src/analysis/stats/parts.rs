@@ -52,8 +52,10 @@ impl Parts {
         }
     }
 
+    #[inline(always)]
     pub fn of(&mut self, job: JobId, operation: Option<OperationId>) -> [&mut Part; 2] {
         if self.jobs.len() <= job.index() {
+            std::hint::cold_path();
             self.jobs.resize_with(job.index() + 1, Part::default);
         }
         [&mut self.jobs[job.index()], &mut self.operations[operation.map_or(0, |id| id.index() + 1)]]

@@ -8,7 +8,7 @@ use http::header::SET_COOKIE;
 use crate::model::hash::hash;
 use crate::model::payload::{Payload, decoded, text_of};
 use crate::model::policy::Login;
-use crate::model::redact::{Redactor, names_secret, secret_fields};
+use crate::model::redact::{Redactor, looks_like_token, names_secret, secret_fields};
 
 /// A longer answer is a list, and past this many secrets only those of a declared login are added.
 const LONGEST_ANSWER: usize = 64 << 10;
@@ -33,7 +33,10 @@ impl IssuedSecrets {
         for (name, value) in headers.iter().filter(|(name, _)| names_secret(name.as_str())) {
             let value = value.to_str().unwrap_or_default();
             let cookie = || Some(value.split(';').next()?.split_once('=')?.1);
-            self.add(if name == SET_COOKIE { cookie().unwrap_or_default() } else { value });
+            let value = if name == SET_COOKIE { cookie().unwrap_or_default() } else { value };
+            if looks_like_token(value) {
+                self.add(value);
+            }
         }
         for value in secret_fields(&String::from_utf8_lossy(&decoded(headers, body))) {
             self.add(&serde_json::from_str::<String>(&format!("\"{value}\"")).unwrap_or_else(|_| value.to_owned()));

@@ -159,5 +159,5 @@ async fn relay(request: Request<RequestBody>, host: &str) -> Option<Response<Ser
         Forwarder::new(Connector::new(&format!("http://{host}").parse().ok()?, &ConnectOptions::default()).ok()?);
     let (head, body) = request.into_parts();
     let request = forwarder.request(&head, read_body(body, MOST_BODY_BYTES).await.ok()??)?;
-    Some(forwarder.send(&request, &head, false).await.ok()?.map(ServedBody::from))
+    Some(forwarder.send(&request, &head).await.ok()?.map(ServedBody::from))
 }

@@ -23,6 +23,7 @@ use crate::model::policy::Kind;
 use crate::model::time::{Span, Time};
 use crate::net::client::{AnswerBody, Outgoing};
 use crate::net::clock;
+use crate::net::consent::effect_of;
 use crate::net::server::{self, Served, ServedBody, own_answer};
 
 /// For the bodies of all requests that are held. Streams may take a quarter more.
@@ -68,6 +69,7 @@ struct OpenCall {
     call: PacedCall,
     job: JobId,
     attempts: u32,
+    was_resent: bool,
     /// While it is in the queue.
     turn: Option<oneshot::Receiver<Admission>>,
     /// The attempt whose answer is on its way to the caller, and its number in the order of sending.
@@ -157,7 +159,16 @@ pub async fn relay(proxy: Rc<PacingProxy>, door: Door, request: http::Request<se
     let Some((call, admission)) = arrived.flatten() else {
         return shut_out(&proxy, door.job, Span::MINUTE);
     };
-    let mut open = OpenCall { proxy, call, job: door.job, attempts: 0, turn: None, attempt: None, answer: None };
+    let mut open = OpenCall {
+        proxy,
+        call,
+        job: door.job,
+        attempts: 0,
+        was_resent: false,
+        turn: None,
+        attempt: None,
+        answer: None,
+    };
     let mut admission = admission.map_err(|turn| open.turn = Some(turn)).ok();
     let mut request = (head, outgoing, room);
     loop {
@@ -188,7 +199,7 @@ pub async fn relay(proxy: Rc<PacingProxy>, door: Door, request: http::Request<se
 }
 
 impl OpenCall {
-    /// Sends it once. `None` if it was refused and is back in the queue.
+    /// Sends it once. `None` if it is back in the queue: refused, or a read that met a closing connection.
     async fn exchange(
         &mut self,
         head: &Parts,
@@ -210,10 +221,8 @@ impl OpenCall {
             has_payload: Some(!request.body().is_empty()),
             ..Attempt::new(sent, call.request.caller, Outcome::Error(Fault::Cancelled))
         };
-        let stated = call.request.operation.map(|id| proxy.policy.operation(id).effect());
-        let is_read = head.method.is_safe() && stated.is_none_or(|effect| effect == Kind::Read);
         let (_, attempt) = self.attempt.insert((number, unanswered));
-        let answer = tokio::time::timeout(proxy.timeout.into(), begin_answer(&proxy, head, request, is_read)).await;
+        let answer = tokio::time::timeout(proxy.timeout.into(), begin_answer(&proxy, head, request)).await;
         let mut answer = answer.unwrap_or(Err(Fault::Timeout));
         attempt.answered = clock::now();
         match &answer {
@@ -228,10 +237,21 @@ impl OpenCall {
             Err(fault) => attempt.outcome = Outcome::Error(*fault),
         }
         let attempt = *attempt;
+        let is_read = |id| proxy.policy.operation(id).effect() == Kind::Read;
+        let is_resent = attempt.outcome == Outcome::Error(Fault::Closed)
+            && call.request.operation.map_or(head.method.is_safe(), is_read)
+            && effect_of(&head.method, &head.headers, head.uri.query().unwrap_or_default(), request.body())
+                == Kind::Read
+            && !std::mem::replace(&mut self.was_resent, true);
         let retry = proxy.with(|state| {
             state.scheduler.answered(&call, &attempt, answer.as_ref().ok().map(Response::headers));
-            (attempt.outcome == Outcome::Refused).then(|| {
-                state.scheduler.retry(call, &attempt)?;
+            let is_resent = is_resent && state.scheduler.resend(call, attempt.answered);
+            (is_resent || attempt.outcome == Outcome::Refused).then(|| {
+                if is_resent {
+                    proxy.forwarder.client.close_idle();
+                } else {
+                    state.scheduler.retry(call, &attempt)?;
+                }
                 state.attempt_ended(&call, number, attempt);
                 Ok::<_, Span>(state.await_turn(call.ticket, self.job))
             })
@@ -255,9 +275,8 @@ async fn begin_answer(
     proxy: &PacingProxy,
     head: &Parts,
     request: &Outgoing,
-    is_read: bool,
 ) -> Result<Response<(Bytes, AnswerBody)>, Fault> {
-    let (answer, mut rest) = proxy.forwarder.send(request, head, is_read).await?.into_parts();
+    let (answer, mut rest) = proxy.forwarder.send(request, head).await?.into_parts();
     let mut start = Bytes::new();
     if let AnswerBody::Whole(whole) = &mut rest {
         start = std::mem::take(whole);

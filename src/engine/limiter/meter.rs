@@ -65,7 +65,18 @@ impl Meter {
     }
 
     /// Spends `units`, whether or not they fit.
+    #[inline(always)]
     pub fn charge(&mut self, now: Time, units: u64) {
+        if let Self::SlidingLog(log) = self
+            && log.charge_in_place(now, units)
+        {
+            return;
+        }
+        self.charge_any(now, units);
+    }
+
+    #[inline(never)]
+    fn charge_any(&mut self, now: Time, units: u64) {
         match self {
             Self::TokenBucket(meter) => meter.charge(now, units),
             Self::SteppedBucket(meter) => meter.charge(now, units),

@@ -343,6 +343,15 @@ impl Scheduler {
         }
     }
 
+    /// Puts back a read that met a closing connection, unless that is too late.
+    pub fn resend(&mut self, call: PacedCall, now: Time) -> bool {
+        let is_in_time = !self.is_closed && now <= self.deadline(&call);
+        if is_in_time {
+            self.enqueue(call, now);
+        }
+        is_in_time
+    }
+
     /// Nothing more is let go. Poll for those that were waiting.
     pub const fn close(&mut self) {
         self.is_closed = true;

@@ -125,7 +125,8 @@ impl Filling<'_, '_> {
         self.put("user_agent", agent.text);
         self.put("remote_addr", forwarded_for.text);
         self.record.set(Column::of(LogField::Reason), words[2].text);
-        if let [id, _, _, cluster, ..] = rest {
+        if let [id, host, _, cluster, ..] = rest {
+            self.record.set(Column::of(LogField::MeshHost), host.text);
             self.record.set(Column::of(LogField::Reason), words[3].text);
             self.record.set(Column::of(LogField::MeshId), id.text);
             self.record.set(Column::of(LogField::SpanKind), cluster.text);

@@ -77,7 +77,7 @@ pub struct Clock<'a> {
     ordered_repeated_hour: bool,
     finest_step: Span,
     /// Whether any time falls between whole seconds.
-    has_fractions: bool,
+    pub has_fractions: bool,
     repeats: u64,
 }
 

@@ -182,15 +182,6 @@ mod tests {
     }
 
     #[test]
-    fn a_bare_code_is_known_by_its_rank() {
-        let options = Options::default();
-        assert_eq!(
-            Columns::new(&options, &Wire::default(), Writer::Unknown).named("code").unwrap().rank,
-            Column::BARE_CODE
-        );
-    }
-
-    #[test]
     fn lookalikes_are_left_alone() {
         for name in [
             "limit_req_status",

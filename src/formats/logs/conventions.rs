@@ -18,7 +18,7 @@ const ALIASES: [(LogField, &str); 17] = [
     (
         LogField::Status,
         "statuscode httpstatus responsecode responsestatus resultcode downstreamstatus elbstatuscode scstatus \
-         edgeresponsestatus status originstatus originresponsestatus code",
+         edgeresponsestatus status code originstatus originresponsestatus",
     ),
     (LogField::RpcStatus, "grpcstatus grpcstatuscode rpcgrpcstatuscode grpccode"),
     (LogField::Count, "count doccount"),

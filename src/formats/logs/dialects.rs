@@ -40,7 +40,7 @@ pub static DIALECTS: [LogDialect; 16] = [
     // At the debug level, Caddy's proxy logs each request once more.
     LogDialect {
         name: "Caddy",
-        signs: &["request.uri request.proto upstream headers"],
+        signs: &["request.uri request.remote_port request.proto upstream headers"],
         fields: &[("upstream", of(Aside))],
         ignored: "",
         is_server: true,
@@ -50,7 +50,7 @@ pub static DIALECTS: [LogDialect; 16] = [
         signs: &[
             "request.uri resp_headers",
             "request.uri request.remote_ip",
-            "request.uri request.client_ip duration",
+            "request.uri request.client_ip duration ts",
             "request.uri request.proto ts logger",
         ],
         fields: &[
@@ -94,6 +94,7 @@ pub static DIALECTS: [LogDialect; 16] = [
             ("response_flags response_code_details", of(Reason)),
             ("upstream_cluster", of(SpanKind)),
             ("request_id", of(MeshId)),
+            ("authority", of(MeshHost)),
         ],
         ignored: "upstream_service_time upstream_host",
         is_server: true,
@@ -169,7 +170,6 @@ pub static DIALECTS: [LogDialect; 16] = [
             ("EdgeEndTimestamp", of(End)),
             ("EdgeTimeToFirstByteMs", latency(Millis)),
             ("EdgeResponseStatus", of(Status)),
-            ("SecuritySources SecuritySource FirewallMatchesSources", of(Reason)),
             ("RayID", of(EntryId)),
         ],
         ignored: "",

@@ -50,6 +50,7 @@ pub enum LogField {
     ParentId,
     /// What a mesh's two proxies both log of one request.
     MeshId,
+    MeshHost,
     /// The other end of a span's connection, which is the client only in a server's span.
     Peer,
     /// Only in k6's output.
@@ -135,9 +136,6 @@ pub struct Column {
 impl Column {
     /// From this rank on, a status is one that an error quotes.
     pub const QUOTED: u16 = 2000;
-
-    /// The rank of a bare `code`, which is the last name that a status goes by.
-    pub const BARE_CODE: u16 = 130;
 
     pub const fn of(field: LogField) -> Self {
         Self { field, rank: 1, unit: None, edge: None, has_fractions: false }

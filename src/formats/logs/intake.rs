@@ -52,8 +52,8 @@ pub struct Intake<'a> {
     pub suspect_status: Option<u16>,
     statusless: Statusless,
     is_table: bool,
-    /// Whether the first request had a method or a path.
-    names_requests: bool,
+    /// Whether the first request had a count and no method.
+    may_be_sums: bool,
     last_entry: u64,
     first_passed_over: Option<UnreadableLine>,
     /// Rows with a key, and rows where the address had to stand in for one.
@@ -92,7 +92,7 @@ impl<'a> Intake<'a> {
             suspect_status: None,
             statusless: Statusless::default(),
             is_table: matches!(format, Format::Table(_)),
-            names_requests: false,
+            may_be_sums: false,
             last_entry: 0,
             first_passed_over: None,
             keyed: 0,
@@ -134,7 +134,6 @@ impl<'a> Intake<'a> {
         match self.row(line) {
             Ok(row) => {
                 if self.file.requests == 0 {
-                    self.names_requests = self.record.names_request();
                     self.name_format();
                 }
                 if row.attempt.status.is_none() && self.writer != Writer::Quotabench {
@@ -164,9 +163,8 @@ impl<'a> Intake<'a> {
         if record.is_filled(LogField::Aside) {
             false
         } else if record.has_http_status() {
-            let rank = record.cell(LogField::Status).map_or(0, |(_, column)| column.rank);
-            let is_other_code = rank == Column::BARE_CODE && self.names_requests && record.has(LogField::Message);
-            (rank < Column::QUOTED && !is_other_code) || record.names_request()
+            record.cell(LogField::Status).is_some_and(|(_, column)| column.rank < Column::QUOTED)
+                || record.names_request()
         } else if self.is_table && !record.has(LogField::Message) {
             record.is_filled(LogField::Status)
                 || !record.has(LogField::Status)
@@ -299,14 +297,6 @@ impl<'a> Intake<'a> {
         self.timing.assumptions().chain(keys.map(|keys| format!("{keys} --column key=NAME changes that.")))
     }
 
-    /// A request's own line can count the records that it fetched, but then it has more to say of the request.
-    fn is_sum(&self) -> bool {
-        let record = &self.record;
-        record.get(LogField::Count) != Some("1")
-            && !record.has(LogField::Latency)
-            && (self.is_table || !record.names_request())
-    }
-
     /// k6 writes a dozen metrics for a request, and declares each once.
     fn is_k6_request(&mut self) -> bool {
         let is_request =
@@ -325,11 +315,18 @@ impl<'a> Intake<'a> {
     fn row(&mut self, line: u64) -> Result<Row, Trouble> {
         let record = &self.record;
         let status = answer::status(record)?;
-        if record.is_filled(LogField::Count) && self.is_sum() {
+        let (sent, answered) = self.timing.read(record)?;
+        if self.file.requests == 0 {
+            self.may_be_sums = record.has(LogField::Count) && !record.has(LogField::Method);
+        }
+        // A request's own line can count the records that it fetched, but sums are over whole seconds.
+        if self.may_be_sums
+            && record.get(LogField::Count).is_some_and(|count| count != "1")
+            && !self.timing.clock.has_fractions
+        {
             let fix = "export the requests themselves or, if the column means something else, pass --column count=";
             return Err(Trouble::Log(format!("its rows are counts of requests; {fix}")));
         }
-        let (sent, answered) = self.timing.read(record)?;
         let (outcome, wait) = self.answers.read(record, status, answered);
 
         let target = match (record.get(LogField::Path), record.get(LogField::Template)) {

@@ -60,9 +60,10 @@ pub fn has_words_of_refusal(text: &str) -> bool {
     PHRASES.is_match(text)
 }
 
-/// Envoy marks what its limiter refused with the flag `RL`, whatever status it is set to answer with.
+/// Envoy's flag and Cloudflare's source for what a limiter refused, under whatever names they are logged.
 pub fn has_flag_of_refusal(text: &str) -> bool {
     text.split([' ', '\t', '"', ',', ';', '=', '\\']).any(|word| word == "RL")
+        || ["\"ratelimit\"]", "\"ratelimit\","].iter().any(|source| text.contains(source))
 }
 
 /// Whether the line speaks of a refusal, in words or by a status such as `own`.

@@ -21,7 +21,8 @@ pub enum RequestEdge {
 #[command(next_help_heading = "Reading the log")]
 pub struct Options {
     /// Read FIELD from the column, JSON key or header NAME, or not at all if NAME is empty. Fields: time, start,
-    /// end, date, status, method, path, query, latency, key, address, job, retry_after, idempotency_key, body, message
+    /// end, date, status, method, path, query, latency, key, address, job, retry_after, idempotency_key, body, message,
+    /// count
     #[arg(long = "column", value_name = "FIELD=NAME")]
     pub columns: Vec<Mapping>,
     /// Whether a row's time is its request's start or its end [default: by the format, else whichever fits]

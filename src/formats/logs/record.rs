@@ -70,16 +70,16 @@ impl Record {
                 }
                 column.rank = column.rank.saturating_add(2 * Column::QUOTED);
             }
-            LogField::Status => self.hints_at_refusal |= value == "429" || (value.len() > 3 && value.contains("429")),
+            LogField::Status => {
+                self.hints_at_refusal |=
+                    value == "429" || (value.len() > 3 && value.split([',', ':']).any(|one| one.trim() == "429"))
+            }
             LogField::RpcStatus => {
                 self.hints_at_refusal |=
                     ["8", "resourceexhausted", "resource_exhausted"].iter().any(|own| own.eq_ignore_ascii_case(value));
                 return;
             }
-            LogField::Reason if !is_limiters_mark(value) => {
-                self.hints_at_refusal |= value.eq_ignore_ascii_case("ratelimit");
-                return;
-            }
+            LogField::Reason if !is_limiters_mark(value) => return,
             LogField::Key | LogField::IdempotencyKey if is_masked(value) => return,
             LogField::Address | LogField::Peer => value = without_port(value),
             LogField::Aside if value == "false" => return,

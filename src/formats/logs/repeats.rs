@@ -3,6 +3,7 @@
 //!
 //! Rows that are alike prove nothing, since two servers log such rows in the same second. Whole stretches must agree.
 
+use std::collections::VecDeque;
 use std::io;
 use std::ops::{ControlFlow, RangeInclusive};
 
@@ -15,6 +16,7 @@ use super::spans::SpanPairs;
 use super::spool::Spool;
 use crate::analysis::audit::{Link, Row};
 
+use crate::model::attempt::Attempt;
 use crate::model::hash::hash;
 
 use crate::model::summary::LogFile;
@@ -30,7 +32,8 @@ const MOST_AT_ONCE: usize = 1 << 18;
 const LEAST_JUMP: Span = Span::SECOND;
 /// A file with more such jumps is simply out of order.
 const MOST_JOINED: usize = 64;
-const RECENT_ENTRIES: usize = 1 << 14;
+const RECENT_ENTRIES: usize = 32;
+const SAMPLED: usize = 64;
 
 fn digest(row: &Row) -> u64 {
     let attempt = &row.attempt;
@@ -106,8 +109,8 @@ pub struct Repeats {
     /// The last row's send and answer, and the steps forward less those back.
     last: (Time, Time),
     direction: i64,
-    /// Recent entries that have an id of their own, each at a place that the next can take over.
-    recent: Vec<u64>,
+    /// The last few entries that have an id of their own.
+    recent: VecDeque<u64>,
     spans: SpanPairs,
 }
 
@@ -116,16 +119,39 @@ pub struct Repeats {
 struct Overlap {
     shared: u64,
     rows: [u64; 2],
+    /// What the first shared rows hold beside their whole seconds.
+    sample: Vec<u64>,
+}
+
+impl Overlap {
+    fn share(&mut self, row: &Row) {
+        self.shared += 1;
+        if self.sample.len() < SAMPLED {
+            let second = row.attempt.sent.floor(Span::SECOND) - Time::EPOCH;
+            let attempt =
+                Attempt { sent: row.attempt.sent - second, answered: row.attempt.answered - second, ..row.attempt };
+            self.sample.push(digest(&Row { attempt, ..*row }));
+        }
+    }
+
+    /// False for a steady client in whole seconds, whose rows two servers behind one balancer also share.
+    fn is_telling(&self) -> bool {
+        self.sample.iter().collect::<HashSet<_>>().len() * 2 > self.sample.len().max(3)
+    }
 }
 
 impl Repeats {
-    /// Whether this very entry has come before, as it does where two agents ship one log.
+    /// Whether this very entry has just come, as it does where two agents ship one log.
     #[inline]
     pub fn is_copy(&mut self, row: &Row, record: &Record) -> bool {
         record.get(LogField::EntryId).is_some_and(|id| {
             let own = hash((id, digest(row)));
-            self.recent.resize(RECENT_ENTRIES, 0);
-            std::mem::replace(&mut self.recent[own as usize % RECENT_ENTRIES], own) == own
+            let is_copy = self.recent.contains(&own);
+            if !is_copy {
+                self.recent.truncate(RECENT_ENTRIES - 1);
+                self.recent.push_front(own);
+            }
+            is_copy
         })
     }
 
@@ -190,7 +216,7 @@ impl Repeats {
         if extents.windows(2).any(|two| two[1].0 <= two[0].1) {
             spool.scan(|row| {
                 let own = self.export_of(&row);
-                instant.of(&row, own).for_each(|other| overlaps.entry(pair(own, other)).or_default().shared += 1);
+                instant.of(&row, own).for_each(|other| overlaps.entry(pair(own, other)).or_default().share(&row));
                 ControlFlow::Continue(())
             })?;
         }
@@ -217,8 +243,15 @@ impl Repeats {
         })?;
         let is_copy = |&(both, overlap): &(&[usize; 2], &Overlap)| {
             let most = overlap.rows[0].max(overlap.rows[1]);
-            // Slow requests at an export's edge are logged outside it.
-            sizes(both) == [overlap.shared; 2] || (most >= FEWEST_SHARED / 2 && overlap.shared * 100 >= most * 95)
+            let agrees = most >= FEWEST_SHARED / 2 && overlap.shared * 100 >= most * 95;
+            let is_whole = sizes(both) == [overlap.shared; 2];
+            if overlap.is_telling() {
+                // Slow requests at an export's edge are logged outside it.
+                is_whole || agrees
+            } else {
+                let are_two_files = self.exports[both[0]].file != self.exports[both[1]].file;
+                are_two_files && (is_whole || (agrees && overlap.rows[0] == overlap.rows[1] && overlap.shared >= most))
+            }
         };
         Ok(overlaps.iter().filter(is_copy).map(|(&both, _)| both).collect())
     }

@@ -9,8 +9,6 @@ use super::json::{holds_records, text_of};
 use super::record::Record;
 
 const MOST_SHAPES: usize = 4;
-/// A longer string is left to the parser, which is slower to start and quicker to scan.
-const SHORT_TEXT: usize = 32;
 
 /// Where a value lies in an object's text, and the column that its name makes it.
 pub type ValuePlace = (Range<usize>, Option<Column>);
@@ -83,7 +81,7 @@ fn plain_value(json: &[u8]) -> Option<Range<usize>> {
     let digits_from = |start: usize| start + json[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
     let whole = match json {
         [b'"', text @ ..] => {
-            let length = text.iter().take(SHORT_TEXT).position(|&byte| byte == b'"' || byte == b'\\' || byte < b' ')?;
+            let length = plain_length(text)?;
             return (text[length] == b'"').then_some(1..length + 1);
         }
         [b'0', ..] => 1,
@@ -92,6 +90,23 @@ fn plain_value(json: &[u8]) -> Option<Range<usize>> {
     };
     let end = if let [b'.', b'0'..=b'9', ..] = json[whole..] { digits_from(whole + 2) } else { whole };
     matches!(json.get(end), Some(b',' | b'}')).then_some(0..end)
+}
+
+/// The place of the first quote, backslash or control character, looked for eight bytes at a time.
+#[inline(always)]
+fn plain_length(text: &[u8]) -> Option<usize> {
+    const EACH: u64 = u64::MAX / 255;
+    // Sets the high bit of the first byte that is below `bound`, and of none before it.
+    let below = |word: u64, bound: u8| word.wrapping_sub(EACH * u64::from(bound)) & !word & (EACH << 7);
+    let (words, rest) = text.as_chunks::<8>();
+    for (index, word) in words.iter().map(|&word| u64::from_le_bytes(word)).enumerate() {
+        let equal = |byte: u8| below(word ^ (EACH * u64::from(byte)), 1);
+        let found = equal(b'"') | equal(b'\\') | below(word, b' ');
+        if found != 0 {
+            return Some(index * 8 + found.trailing_zeros() as usize / 8);
+        }
+    }
+    Some(words.len() * 8 + rest.iter().position(|&byte| matches!(byte, b'"' | b'\\' | ..b' '))?)
 }
 
 /// Reads the value that `json` begins with, and gives its length. `None` if it holds names of its own.

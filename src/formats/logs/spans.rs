@@ -1,6 +1,6 @@
 //! Finds the requests that both their client and their server logged, in a trace or a mesh.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::fields::LogField;
 use super::record::Record;
@@ -36,7 +36,8 @@ impl SpanPairs {
             None => return,
         };
         // A mesh passes one id on to the calls that a request causes.
-        let in_mesh = || Some(hash((record.get(LogField::MeshId)?, record.get(LogField::Path))));
+        let in_mesh =
+            || Some(hash((record.get(LogField::MeshId)?, record.get(LogField::MeshHost), record.get(LogField::Path))));
         if let Some(id) = record.get(field).map(hash).or_else(in_mesh).filter(|_| spans.len() < MOST_SPANS) {
             let is_refused = row.attempt.outcome == Outcome::Refused;
             spans.push(LoggedSpan { id, line: row.line, file: row.file, is_refused });
@@ -47,9 +48,14 @@ impl SpanPairs {
     /// unless something between the two retried, and hid a refusal from them.
     pub fn repeats(&self) -> HashSet<(u16, u64)> {
         let ids = |spans: &[LoggedSpan]| spans.iter().map(|span| span.id).collect::<HashSet<_>>();
-        let mut unrefused = ids(&self.clients);
-        self.clients.iter().filter(|span| span.is_refused).for_each(|span| _ = unrefused.remove(&span.id));
-        let hides_refusals = self.servers.iter().any(|span| span.is_refused && unrefused.contains(&span.id));
+        let mut shown: HashMap<_, _> = self.clients.iter().map(|span| (span.id, 0_i64)).collect();
+        for (spans, change) in [(&self.clients, 1), (&self.servers, -1)] {
+            spans
+                .iter()
+                .filter(|span| span.is_refused)
+                .for_each(|span| _ = shown.entry(span.id).and_modify(|shown| *shown += change));
+        }
+        let hides_refusals = shown.values().any(|&refusals| refusals < 0);
         let [kept, others] =
             if hides_refusals { [&self.servers, &self.clients] } else { [&self.clients, &self.servers] };
         let kept = ids(kept);

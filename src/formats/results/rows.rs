@@ -49,21 +49,24 @@ impl AttemptRows {
         self.time(attempt.sent);
         self.job(attempt.job, names);
         self.key(attempt.caller.key, names);
-        let text = &mut self.text;
+        let (text, mut cells) = (&mut self.text, NumberCells::new());
         text.extend_from_slice(attempt.operation.map_or(b",", |operation| &self.operations[operation.index()]));
-        whole(text, attempt.call.map(|call| call.id));
-        whole(text, attempt.call.map(|call| call.attempt.into()));
-        whole(text, attempt.status.map(u64::from));
-        text.push(b',');
-        text.extend_from_slice(attempt.limit.map_or(b"", |limit| &self.limits[limit.index()]));
-        let wait_ms = attempt.wait.span().map(|wait| wait.nanos().div_ceil(1_000_000));
-        match wait_ms {
-            Some(millis) if millis % 1000 == 0 => whole(text, Some(millis / 1000)),
-            _ => thousandths(text, wait_ms),
+        cells.thousandths(Some(attempt.latency().micros()));
+        cells.thousandths(attempt.lag.map(Span::micros));
+        match attempt.wait.span().map(|wait| wait.nanos().div_ceil(1_000_000)) {
+            Some(millis) if millis % 1000 == 0 => cells.whole(Some(millis / 1000)),
+            millis => cells.thousandths(millis),
         }
-        thousandths(text, attempt.lag.map(Span::micros));
-        thousandths(text, Some(attempt.latency().micros()));
-        text.push(b',');
+        let limit_at = cells.start;
+        cells.put(b',');
+        cells.whole(attempt.status.map(u64::from));
+        cells.whole(attempt.call.map(|call| call.attempt.into()));
+        cells.whole(attempt.call.map(|call| call.id));
+        if let Some(limit) = attempt.limit {
+            text.extend_from_slice(&cells.bytes[std::mem::replace(&mut cells.start, limit_at)..limit_at]);
+            text.extend_from_slice(&self.limits[limit.index()]);
+        }
+        text.extend_from_slice(&cells.bytes[cells.start..]);
         text.extend_from_slice(attempt.outcome.name().as_bytes());
         text.push(b'\n');
     }
@@ -73,11 +76,10 @@ impl AttemptRows {
         if self.second.0 != second {
             self.second = (second, format!("{:.0}", second.timestamp()).replace('Z', "."));
         }
-        let micros = (time - second).micros();
+        let micros = (time - second).micros() as u32;
+        let [a, b, c, d, e, f] = [100_000, 10_000, 1000, 100, 10, 1].map(|place| b'0' + (micros / place % 10) as u8);
         self.text.extend_from_slice(self.second.1.as_bytes());
-        self.text.extend_from_slice(&three_digits(micros / 1000));
-        self.text.extend_from_slice(&three_digits(micros));
-        self.text.extend_from_slice(b"Z,");
+        self.text.extend_from_slice(&[a, b, c, d, e, f, b'Z', b',']);
     }
 
     fn job(&mut self, job: JobId, names: &Names) {
@@ -102,22 +104,46 @@ impl AttemptRows {
     }
 }
 
-const fn three_digits(number: u64) -> [u8; 3] {
-    [b'0' + (number / 100 % 10) as u8, b'0' + (number / 10 % 10) as u8, b'0' + (number % 10) as u8]
+/// A row's numbers, written from the last backwards so that one copy takes them all. A comma stands around each.
+struct NumberCells {
+    bytes: [u8; 128],
+    start: usize,
 }
 
-fn whole(text: &mut Vec<u8>, number: Option<u64>) {
-    text.push(b',');
-    if let Some(number) = number {
-        text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+impl NumberCells {
+    const fn new() -> Self {
+        Self { bytes: [b','; 128], start: 127 }
     }
-}
 
-fn thousandths(text: &mut Vec<u8>, number: Option<u64>) {
-    whole(text, number.map(|number| number / 1000));
-    if let Some(number) = number {
-        text.push(b'.');
-        text.extend_from_slice(&three_digits(number));
+    #[inline(always)]
+    const fn put(&mut self, byte: u8) {
+        self.start -= 1;
+        self.bytes[self.start % 128] = byte;
+    }
+
+    /// Gives what stands before the digit.
+    #[inline(always)]
+    const fn put_last_digit(&mut self, number: u64) -> u64 {
+        self.put(b'0' + (number % 10) as u8);
+        number / 10
+    }
+
+    #[inline(always)]
+    fn whole(&mut self, mut number: Option<u64>) {
+        while let Some(left) = number {
+            number = Some(self.put_last_digit(left)).filter(|&left| left > 0);
+        }
+        self.put(b',');
+    }
+
+    #[inline(always)]
+    fn thousandths(&mut self, number: Option<u64>) {
+        let whole = number.map(|number| {
+            let whole = (0..3).fold(number, |left, _| self.put_last_digit(left));
+            self.put(b'.');
+            whole
+        });
+        self.whole(whole);
     }
 }
 

@@ -163,13 +163,21 @@ pub fn check_values(scenario: &Scenario, file: &ScenarioFile) -> Result<(), Fiel
 /// The rows of a read whose answer says what to delete choose the record as surely as a file of ids does.
 fn check_lookups(scenario: &Scenario, steps: &[OperationId]) -> Result<(), FieldError> {
     let mut choosing: Vec<&String> = Vec::new();
-    for &id in steps.iter().rev() {
+    let made_before = |place: usize, name: &String| {
+        let mut earlier = steps[..place].iter().rev().map(|&id| scenario.policy.operation(id));
+        earlier
+            .find(|one| one.captures.iter().any(|capture| capture.name == *name))
+            .is_some_and(|one| one.effect() != Kind::Read)
+    };
+    for (place, &id) in steps.iter().enumerate().rev() {
         let (operation, request) = (scenario.policy.operation(id), &scenario.requests[id.index()]);
         let is_lookup =
             operation.effect() == Kind::Read && operation.captures.iter().any(|one| choosing.contains(&&one.name));
         choosing.retain(|&name| operation.captures.iter().all(|capture| capture.name != *name));
-        if is_lookup || operation.effect() == Kind::Delete {
-            choosing.extend(request.content_values().filter_map(RequestValue::flow_name));
+        let names = || request.content_values().filter_map(RequestValue::flow_name);
+        // A record of the flow's own making is its to delete, wherever a lookup had it put.
+        if is_lookup || (operation.effect() == Kind::Delete && !names().any(|name| made_before(place, name))) {
+            choosing.extend(names());
         }
         let field = Field::top("api").at("operations").at(&operation.name).at("rows_file");
         if let Some(file) = scenario.attachments.iter().find(|file| is_lookup && file.field == field) {

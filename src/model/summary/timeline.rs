@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::tally::add_by_name;
+use crate::model::time::Span;
 
 /// Bin `n` starts `n * bin_s` seconds after the run. A series that ends early is zero from there on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +45,14 @@ fn combine_into(own: &mut Vec<u64>, other: &[u64], shift: usize, combine: Combin
 
 impl Timeline {
     pub const MOST_BINS: usize = 512;
+
+    /// Whether any attempt was sent in the bins that cover these times from the start.
+    pub fn has_attempts(&self, from: Span, to: Span) -> bool {
+        let bin = |time: Span| (time.secs_f64() as u64 / self.bin_s.max(1)) as usize;
+        let has_any =
+            |series: &&Vec<u64>| series.iter().take(bin(to) + 1).skip(bin(from)).any(|&attempts| attempts > 0);
+        [&self.admitted, &self.refused, &self.errors].iter().any(has_any)
+    }
 
     /// The number of bins.
     pub fn len(&self) -> usize {

@@ -53,6 +53,10 @@ impl IdleConnections {
         None
     }
 
+    pub fn clear(&self) {
+        self.connections.borrow_mut().clear();
+    }
+
     /// Well short of the server's limit, since a write that races the closing cannot always be sent again.
     fn longest_idle(&self) -> Span {
         self.closes_after.get().map_or(LONGEST_IDLE, |limit| limit.scaled(0.75).min(LONGEST_IDLE))

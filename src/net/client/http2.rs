@@ -28,6 +28,8 @@ struct Http2Connection {
     is_closing: Cell<bool>,
     has_answered: Cell<bool>,
     is_used: Cell<bool>,
+    /// Even its first stream was turned away.
+    took_none: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -56,8 +58,9 @@ impl SharedConnections {
             Poll::Pending => Poll::Pending,
         })
         .await?;
-        let (streams, is_closing, has_answered, is_used) = Default::default();
-        let connection = Rc::new(Http2Connection { sender: sender.into(), streams, is_closing, has_answered, is_used });
+        let (streams, is_closing, has_answered, is_used, took_none) = Default::default();
+        let connection =
+            Rc::new(Http2Connection { sender: sender.into(), streams, is_closing, has_answered, is_used, took_none });
         let watched = Rc::downgrade(&connection);
         tokio::task::spawn_local(async move {
             // Its streams hear of any error themselves.
@@ -82,7 +85,11 @@ impl StreamPlace {
     pub async fn send(self, request: &Outgoing, target: &Target) -> Result<Response<AnswerBody>, Unanswered> {
         let (connection, body) = (&self.0, request.body());
         let head = head_of(request, target).ok_or(Fault::Local)?;
-        let gone_away = if connection.is_used.replace(true) { || Unanswered::Crowded } else { || Unanswered::NotTaken };
+        let is_first = !connection.is_used.replace(true);
+        let gone_away = || {
+            connection.took_none.update(|took_none| took_none || is_first);
+            if connection.took_none.get() { Unanswered::NotTaken } else { Unanswered::Crowded }
+        };
         // A sender of its own, since one that has a stream waiting to open takes no other.
         let sent = connection.sender.borrow().clone().send_request(head, body.is_empty());
         let (response, mut upload) = sent.map_err(|error| {

@@ -107,6 +107,11 @@ impl HttpClient {
         &self.connector.target
     }
 
+    /// Before a read that met a closing connection is sent again: the others that are idle may be as stale.
+    pub fn close_idle(&self) {
+        self.http1.clear();
+    }
+
     /// The answer's head, and its body to read.
     pub async fn send(&self, request: &Outgoing) -> Result<Response<AnswerBody>, Fault> {
         let mut turned_away = 0;

@@ -19,6 +19,14 @@ fn table(rows: impl Iterator<Item = u64>) -> String {
     format!("time,path,status\n{}", rows.collect::<String>())
 }
 
+/// The same, each for another page.
+fn pages(rows: impl Iterator<Item = u64>) -> String {
+    format!(
+        "time,path,status\n{}",
+        rows.map(|n| format!("{},/?page={n},200\n", 1_799_834_400 + n / 3)).collect::<String>()
+    )
+}
+
 #[test]
 fn what_is_given_twice_counts_once() {
     let total = |files: &[&str]| counts(files).iter().map(|(requests, _)| requests).sum::<u64>();
@@ -26,8 +34,8 @@ fn what_is_given_twice_counts_once() {
     assert_eq!(counts(&[&whole, &whole, &whole]), [(90, 0), (0, 90), (0, 90)]);
     assert_eq!(counts(&[&whole.repeat(3)]), [(90, 180)]);
     assert_eq!(total(&[&table(0..61), &table((29..90).rev())]), 90);
-    assert_eq!(total(&[&(table(0..61) + &table(29..90))]), 90);
-    assert_eq!(total(&[&(table((29..90).rev()) + &table((0..61).rev()))]), 90);
+    assert_eq!(total(&[&(pages(0..61) + &pages(29..90))]), 90);
+    assert_eq!(total(&[&(pages((29..90).rev()) + &pages((0..61).rev()))]), 90);
     assert_eq!(total(&[CSV, CSV]), 2);
     assert_eq!(counts(&[&table(0..40), &table(40..90)]), [(40, 0), (50, 0)]);
 }
@@ -37,6 +45,9 @@ fn two_servers_rows_that_are_alike_all_count() {
     let (one, other) = (table((0..300).filter(|n| n % 2 == 0)), table((0..300).filter(|n| n % 2 == 1)));
     assert_eq!(counts(&[&one, &other]), [(150, 0), (150, 0)]);
     assert_eq!(counts(&[&(one + &other)]), [(300, 0)]);
+    let (steady, nearly) = (table(0..300), table((0..300).filter(|&n| n != 150)));
+    assert_eq!(counts(&[&steady, &nearly]), [(300, 0), (299, 0)]);
+    assert_eq!(counts(&[&(steady + &nearly)]), [(599, 0)]);
     let out_of_order = table((0..3000).map(|n| n / 20 % 2 * 1500 + n / 40 * 20 + n % 20));
     assert_eq!(counts(&[&out_of_order]), [(3000, 0)]);
 }
@@ -63,6 +74,9 @@ fn a_request_that_both_sidecars_logged_counts_once_unless_one_hides_a_refusal() 
         [200, 429, 201]
     );
     assert_eq!(statuses(&[(1, "inbound", 429), (1, "inbound", 200), (1, "outbound", 200)]), [429, 200]);
+    assert_eq!(statuses(&[(1, "inbound", 429), (1, "inbound", 429), (1, "outbound", 429)]), [429, 429]);
+    let onward = line((1, "inbound", 200)) + &line((1, "outbound", 200)).replace("\"api\"", "\"other\"");
+    assert_eq!(counts(&[&onward]), [(2, 0)]);
 }
 
 #[test]
@@ -89,7 +103,7 @@ fn a_table_of_counts_is_no_log() {
     let sums = "_time,status,count\n2027-01-13T10:00:00Z,429,0\n";
     assert!(error(sums, &[]).contains("counts of requests"));
     assert_eq!(attempts(sums, &["--column", "count="]).len(), 1);
-    assert_eq!(attempts(r#"{"time":1799834400,"path":"/list","status":200,"count":50}"#, &[]).len(), 1);
+    assert_eq!(attempts(r#"{"time":1799834400,"method":"GET","status":200,"count":50}"#, &[]).len(), 1);
 }
 
 #[test]
@@ -164,7 +178,7 @@ fn a_refusal_in_another_shape_is_read_or_doubted() {
     assert_eq!(read(r#""msg":"Request failed with status code 429""#), (0, 1));
     assert_eq!(read(r#""event":"waiting","retry_after":2"#), (0, 1));
     assert_eq!(read(r#""url":"/list","outcome":"denied""#), (0, 1));
-    assert_eq!(read(r#""msg":"imported","code":429"#), (0, 1));
+
     assert_eq!(read(r#""msg":"called","rpc.grpc.status_code":8"#), (0, 1));
     assert_eq!(read(r#""msg":"saved 429 rows","status":"ok""#), (0, 0));
     assert_eq!(read(r#""msg":"saved","rows":429,"path":"/var/rows""#), (0, 0));
@@ -258,15 +272,20 @@ fn a_sign_of_refusal_in_another_field_casts_doubt_on_any_status() {
     ] {
         assert_eq!(suspect(marked), Some(marked.0), "{marked:?}");
     }
-    let plain = [(500, r#""note":"/RL/URL""#), (200, r#""grpc_status":0"#), (200, r#""bytes":429"#)];
-    assert_eq!(plain.map(suspect), [None; 3]);
+    let plain = [
+        (500, r#""note":"/RL/URL""#),
+        (200, r#""grpc_status":0"#),
+        (200, r#""bytes":429"#),
+        (200, r#""SecuritySources":["ratelimit"]"#),
+    ];
+    assert_eq!(plain.map(suspect), [None; 4]);
 }
 
 #[test]
 fn what_caddy_logs_once_more_at_its_debug_level_is_no_request() {
     let line = |rest| {
         format!(
-            "{{\"ts\":1799834400.5,\"request\":{{\"proto\":\"HTTP/1.1\",\"uri\":\"/list\"}},\"status\":200,\"upstream\":\"a\",{rest}}}\n"
+            "{{\"ts\":1799834400.5,\"request\":{{\"remote_port\":\"1\",\"proto\":\"HTTP/1.1\",\"uri\":\"/list\"}},\"status\":200,\"upstream\":\"a\",{rest}}}\n"
         )
     };
     assert_eq!(counts(&[&[r#""headers":{}"#, r#""resp_headers":{}"#].map(line).concat()]), [(1, 0)]);

@@ -148,7 +148,7 @@ fn tables_and_spans_give_the_same_request() {
         "2027-01-13\t10:00:00.750\tFRA2\t5\t192.0.2.1\tPOST\ta\t/list\t429\t-\t-\t-\t-\tError\tid\ta\thttps\t2\t0.500",
         "EVENTS\t1799834405000\tstart=1799834400.250 ip=192.0.2.1 path=/list status=429 duration=500ms\t1799834405000",
         r#"{"SpanContext":{"SpanID":"a"},"SpanKind":2,"StartTime":"2027-01-13T10:00:00.25Z","EndTime":"2027-01-13T10:00:00.75Z","Attributes":[{"Key":"url.path","Value":{"Type":"STRING","Value":"/list"}},{"Key":"client.address","Value":{"Type":"STRING","Value":"192.0.2.1"}},{"Key":"http.response.status_code","Value":{"Type":"INT64","Value":429}}],"Status":{"Code":"Error"}}"#,
-        "_time,status,request.client_ip,request.uri,duration\n2027-01-13T10:00:00.750Z,429,192.0.2.1,/list,0.5",
+        "ts,status,request.client_ip,request.uri,duration\n2027-01-13T10:00:00.750Z,429,192.0.2.1,/list,0.5",
         "| start | latency_ms | ip | path | status |\n| --- | --- |\n| 1799834400.250 | 500 | 192.0.2.1 | /list | 429 |",
         "Date,Host,Service,Status Code,URL Path,Duration,Client IP,Content\n2027-01-13T10:00:00.750Z,a,,429,/list,500000000,192.0.2.1,",
         r#"{"data":{"viewer":{"zones":[{"httpRequestsAdaptive":[{"datetime":"2027-01-13T10:00:00.250Z","latency_ms":500,"clientIP":"192.0.2.1","clientRequestPath":"/list","edgeResponseStatus":429}]}]}}}"#,
