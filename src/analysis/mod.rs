@@ -7,4 +7,5 @@ pub mod fit;
 pub mod judge;
 pub mod plan;
 pub mod probe;
+pub mod retries;
 pub mod stats;

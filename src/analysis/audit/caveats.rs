@@ -26,7 +26,7 @@ pub struct Caveats {
     pub lacks_details: bool,
     /// An export says that it lacks some of the log.
     pub is_part: bool,
-    pub is_policy_stated: bool,
+
     /// The client asked for no more than the stated limits allow, and was refused all the same.
     pub kept_to_policy: bool,
 }
@@ -39,7 +39,7 @@ pub fn qualify(summary: &mut Summary, caveats: Caveats) {
     summary.complete &= !is_damaged && unreadable * TOLERABLE_LOSS <= attempts.sent + unreadable;
     let mut doubts = if attempts.throttled == 0 { hidden_refusals(summary, files, caveats) } else { Vec::new() };
     let (explained, unexplained) = summary.audit.as_ref().map_or((0, 0), |audit| (audit.explained, audit.unexplained));
-    if let Some(finding) = summary.verdicts.get_mut(&Rule::Budget).filter(|_| caveats.is_policy_stated) {
+    if let Some(finding) = summary.verdicts.get_mut(&Rule::Budget) {
         if caveats.kept_to_policy {
             (finding.broken, finding.evidence) = (0, Vec::new());
         } else if explained > 0 && unexplained > 0 {

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::{Link, Row};
-use crate::analysis::judge::invites_retry;
+use crate::analysis::retries::invites_retry;
 use crate::model::attempt::{Attempt, Names, Vantage};
 use crate::model::hash::hash;
 use crate::model::order::sort_by_value;

@@ -26,7 +26,7 @@ pub use stretch::{Stretch, stamped_at_end};
 pub use waits::WaitFault;
 use waits::Waits;
 
-use crate::analysis::judge::{Linker, RequestPrint};
+use crate::analysis::retries::{Linker, RequestPrint};
 use crate::engine::limiter::{Reading, Replay};
 use crate::model::attempt::{Attempt, Names, Vantage};
 use crate::model::hash::hash;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::analysis::judge::RequestPrint;
+use crate::analysis::retries::RequestPrint;
 use crate::model::attempt::{Attempt, CallRef};
 
 /// What a log gives to tell which call a request served.

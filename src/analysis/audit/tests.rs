@@ -3,7 +3,7 @@ use rand_pcg::Pcg64;
 
 use super::stretch::with_best_algorithms;
 use super::*;
-use crate::analysis::judge::RequestPrint;
+use crate::analysis::retries::RequestPrint;
 use crate::engine::limiter::Limiter;
 use crate::formats::scenario;
 use crate::model::attempt::{Caller, JobId, KeyId};

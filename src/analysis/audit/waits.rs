@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::analysis::judge::TOLERANCE;
+use crate::analysis::retries::TOLERANCE;
 use crate::engine::limiter::{Cause, Confidence};
 use crate::model::attempt::{Attempt, KeyId, Vantage};
 use crate::model::outcome::{Outcome, Wait};

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::drill::{Drill, DrillTask, Reach};
 use super::habits::{Habits, KNOWN_CALLS, Prints, Sameness, Twins};
-use super::retries::{Likeness, is_regrouped, likeness};
+use super::retry_search::{Likeness, is_regrouped, likeness};
 use super::run::ProgramRequest;
 use crate::model::content::ContentValue;
 use crate::model::policy::Rule;

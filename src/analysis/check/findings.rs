@@ -8,7 +8,7 @@ use super::drill::{Drill, ENDLESS, UNANNOUNCED};
 use super::drilled_api::CheckContext;
 use super::episode::{Episode, Return, UNDER_WAY};
 use super::habits::Habits;
-use super::retries::Likeness;
+use super::retry_search::Likeness;
 use super::run::{Effect, Exchange, ProgramRun, RunEnd};
 use crate::analysis::judge::{self, Judge};
 use crate::model::attempt::{Attempt, Vantage};

@@ -13,7 +13,7 @@ mod habits;
 pub mod keys;
 pub mod operations;
 mod projection;
-mod retries;
+mod retry_search;
 pub mod run;
 pub mod schedule;
 mod script;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::drill::DrillTask;
 use super::episode::Episode;
-use super::retries::Likeness;
+use super::retry_search::Likeness;
 use crate::analysis::plan::Harm;
 use crate::model::attempt::{Attempt, Idempotency};
 use crate::model::content::Content;

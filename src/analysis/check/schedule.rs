@@ -9,11 +9,11 @@ use super::drilled_api::{CheckContext, DrilledApi};
 use super::episode::Episode;
 use super::findings::DrilledCall;
 use super::habits::Habits;
-use super::retries::{self, UsualLikeness};
+use super::retry_search::{self, UsualLikeness};
 use super::run::{ProgramRun, RunEnd, RunPlan, RunPurpose};
 use super::targets;
 use super::verdicts::CheckRuns;
-use crate::analysis::judge::TOLERANCE;
+use crate::analysis::retries::TOLERANCE;
 use crate::model::policy::{Dialect, Level, Rule};
 use crate::model::summary::Verdict;
 use crate::model::time::{Span, Time};
@@ -185,7 +185,7 @@ impl Schedule {
     fn judge_drills(&mut self, run: &mut ProgramRun) {
         let episodes = std::mem::take(&mut run.seen.episodes);
         let is_familiar = |serial| episodes.iter().any(|one| one.serials.start == serial && one.is_familiar);
-        retries::link(&mut run.seen.exchanges, &self.habits, &mut self.usual_likeness, is_familiar);
+        retry_search::link(&mut run.seen.exchanges, &self.habits, &mut self.usual_likeness, is_familiar);
         if run.process.ending == RunEnd::Interrupted {
             return;
         }

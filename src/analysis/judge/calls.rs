@@ -1,8 +1,8 @@
 //! The calls that may yet be retried, and what each was last told.
 
-use super::binding_wait;
 use super::ledger::Subject;
 use super::table::BoundedMap;
+use crate::analysis::retries::{EXPECTED_FOR, binding_wait, invites_retry};
 use crate::model::attempt::{Attempt, Idempotency, JobId, KeyId};
 use crate::model::outcome::{Outcome, Wait};
 use crate::model::policy::Rule;
@@ -11,18 +11,6 @@ use crate::model::time::{Span, Time};
 /// The rules that are judged from a call's retries.
 pub const FOLLOW_CALLS: [Rule; 6] =
     [Rule::RetryAfter, Rule::BackoffGrowth, Rule::Jitter, Rule::IdempotencyKey, Rule::FinalError, Rule::KeySpreading];
-
-/// How long after its wait a retry is still expected.
-pub const EXPECTED_FOR: Span = Span::from_secs(180);
-
-/// Whether a client might send this attempt's call again.
-pub fn invites_retry(attempt: &Attempt) -> bool {
-    match attempt.outcome {
-        Outcome::Success => false,
-        Outcome::Refused | Outcome::Exhausted | Outcome::Error(_) => true,
-        Outcome::Failed => attempt.status.is_some_and(|status| status >= 500),
-    }
-}
 
 /// The waits of one call after refusals in a row that all announced the same wait.
 #[derive(Clone, Copy, Debug)]

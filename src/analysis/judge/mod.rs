@@ -12,8 +12,6 @@ mod jitter;
 mod key_pause;
 mod key_spreading;
 mod ledger;
-mod linker;
-mod print;
 mod resume_pace;
 mod retry_after;
 mod table;
@@ -23,29 +21,16 @@ mod wording;
 
 use std::collections::BTreeMap;
 
-pub use calls::invites_retry;
 pub use jitter::COARSEST;
 use ledger::EvidenceNames;
 pub use ledger::Grounds;
-pub use linker::Linker;
-pub use print::RequestPrint;
 pub use wording::fix;
 
+use crate::analysis::retries::{IN_FLIGHT, TOLERANCE, binding_wait};
 use crate::model::attempt::{Attempt, Names, Vantage};
 use crate::model::policy::{Level, Policy, Rule};
 use crate::model::summary::{Finding, Verdict};
 use crate::model::time::{Span, Time};
-
-/// How early a client may be: timers round, and clocks drift.
-pub const TOLERANCE: Span = Span::from_millis(10);
-
-/// How long after a refusal a request may still have been under way before the client knew of it.
-pub const IN_FLIGHT: Span = Span::from_millis(100);
-
-/// The wait that binds a client after this attempt. One of over a month is the server's mistake.
-fn binding_wait(attempt: &Attempt) -> Option<Span> {
-    attempt.wait.span().filter(|&wait| wait <= Span::DAY * 32)
-}
 
 /// Judges the attempts of one source.
 pub struct Judge {

@@ -103,7 +103,7 @@ fn explain(request: &AuditRequest, read: ReadLog, invocation: &Invocation) -> Re
         likely_status: basis.likely_status,
         lacks_details: log.may_miss_refusals,
         is_part: log.shortfall.is_some(),
-        is_policy_stated: scenario.is_some() && !policy.limits.is_empty(),
+
         kept_to_policy: demand.is_some_and(|demand| !demand.is_excessive),
     };
 

@@ -1,6 +1,6 @@
 //! Records and judges what the mock sees.
 
-use crate::analysis::judge::{Linker, RequestPrint};
+use crate::analysis::retries::{Linker, RequestPrint};
 use crate::engine::mock::{Incoming, Unmatched};
 use crate::formats::results::{Finished, Recording};
 use crate::model::attempt::{Attempt, Vantage};

@@ -13,7 +13,7 @@ use super::shapes::{RecentShapes, ValuePlace};
 use super::timing::Timing;
 use super::{Collected, Options, Stop, Trouble, mentions};
 use crate::analysis::audit::{Link, Row};
-use crate::analysis::judge::RequestPrint;
+use crate::analysis::retries::RequestPrint;
 use crate::model::attempt::{Attempt, CallRef, Idempotency};
 use crate::model::hash::hash;
 use crate::model::outcome::Outcome;

@@ -1,7 +1,7 @@
 //! A row as a few numbers to sort, and as the bytes in which those differ from the last row's, for the temporary file.
 
 use crate::analysis::audit::{Link, Row};
-use crate::analysis::judge::RequestPrint;
+use crate::analysis::retries::RequestPrint;
 use crate::model::attempt::{Attempt, CallRef, Caller, Idempotency, JobId, KeyId};
 use crate::model::outcome::{Fault, Outcome, Wait};
 use crate::model::policy::OperationId;

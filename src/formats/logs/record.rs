@@ -51,8 +51,32 @@ impl Record {
     }
 
     /// Keeps the value, unless the field has one from a better column.
-    #[inline]
-    pub fn set(&mut self, mut column: Column, value: &str) {
+    pub fn set(&mut self, column: Column, value: &str) {
+        if let Some((column, value)) = self.tidied(column, value)
+            && self.claim(column, self.text.len()..self.text.len() + value.len())
+        {
+            self.text.push_str(value);
+        }
+    }
+
+    /// Starts a row whose values are mostly parts of one line, which is quicker to copy whole.
+    pub fn begin_with(&mut self, line: &str) {
+        self.clear();
+        self.text.push_str(line);
+    }
+
+    /// Like [`Record::set`], for a `value` that is a slice of the `line` that it began with.
+    #[inline(always)]
+    pub fn set_from(&mut self, line: &str, column: Column, value: &str) {
+        if let Some((column, value)) = self.tidied(column, value) {
+            let start = if value.is_empty() { 0 } else { value.as_ptr().addr() - line.as_ptr().addr() };
+            self.claim(column, start..start + value.len());
+        }
+    }
+
+    /// The part of a value that counts, and the column that it turns out to be of. `None` if it is not to be kept.
+    #[inline(always)]
+    fn tidied<'a>(&mut self, mut column: Column, value: &'a str) -> Option<(Column, &'a str)> {
         let is_bare = |edge: Option<&u8>| edge.is_some_and(u8::is_ascii_graphic);
         let is_trimmed = is_bare(value.as_bytes().first()) && is_bare(value.as_bytes().last());
         let value = if is_trimmed { value } else { value.trim_matches(|c: char| c.is_whitespace() || c == '\0') };
@@ -66,7 +90,7 @@ impl Record {
                 // Datadog calls a line's level its status.
                 if ["info", "debug", "notice", "warn", "warning"].iter().any(|level| level.eq_ignore_ascii_case(value))
                 {
-                    return;
+                    return None;
                 }
                 column.rank = column.rank.saturating_add(2 * Column::QUOTED);
             }
@@ -77,28 +101,33 @@ impl Record {
             LogField::RpcStatus => {
                 self.hints_at_refusal |=
                     ["8", "resourceexhausted", "resource_exhausted"].iter().any(|own| own.eq_ignore_ascii_case(value));
-                return;
+                return None;
             }
-            LogField::Reason if !is_limiters_mark(value) => return,
-            LogField::Key | LogField::IdempotencyKey if is_masked(value) => return,
+            LogField::Reason if !is_limiters_mark(value) => return None,
+            LogField::Key | LogField::IdempotencyKey if is_masked(value) => return None,
             LogField::Address | LogField::Peer => value = without_port(value),
-            LogField::Aside if value == "false" => return,
+            LogField::Aside if value == "false" => return None,
             _ => {}
         }
-        let Ok(end) = u32::try_from(self.text.len() + value.len()) else { return };
-        let place = self.text.len() as u32..end;
-        let (field, bit) = (column.field, column.field.bit());
-        let kept = (self.filled & bit == 0, self.cells[field as usize].0.rank);
+        Some((column, value))
+    }
+
+    /// Whether the text at `place` is now the field's.
+    #[inline(always)]
+    fn claim(&mut self, column: Column, place: Range<usize>) -> bool {
+        let Ok(end) = u32::try_from(place.end) else { return false };
+        let (field, bit, place) = (column.field, column.field.bit(), place.start as u32..end);
+        let kept = || (self.filled & bit == 0, self.cells[field as usize].0.rank);
         if field == LogField::Header {
             self.headers.push((column.rank.into(), place));
-        } else if self.present & bit == 0 || (value.is_empty(), column.rank) < kept {
+        } else if self.present & bit == 0 || (place.is_empty(), column.rank) < kept() {
             self.present |= bit;
-            self.filled |= if value.is_empty() { 0 } else { bit };
+            self.filled |= if place.is_empty() { 0 } else { bit };
             self.cells[field as usize] = (column, place);
         } else {
-            return;
+            return false;
         }
-        self.text.push_str(value);
+        true
     }
 
     /// Whether the row has this field at all, even with nothing in it.

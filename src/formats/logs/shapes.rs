@@ -54,7 +54,7 @@ impl RecentShapes {
 
 impl ObjectShape {
     fn fill(&self, object: &str, record: &mut Record) -> Option<()> {
-        record.clear();
+        record.begin_with(object);
         let (mut at, mut matched) = (0, 0);
         for &(gap, column) in &self.gaps {
             at = after(object, at, &self.text[matched..gap])?;
@@ -62,7 +62,7 @@ impl ObjectShape {
             at += match plain_value(rest.as_bytes()) {
                 Some(text) => {
                     if let Some(column) = column {
-                        record.set(column, rest.get(text.clone())?);
+                        record.set_from(object, column, rest.get(text.clone())?);
                     }
                     // A string has a quote after it, as before it.
                     text.end + text.start

@@ -76,8 +76,8 @@ impl AttemptRows {
         if self.second.0 != second {
             self.second = (second, format!("{:.0}", second.timestamp()).replace('Z', "."));
         }
-        let micros = (time - second).micros() as u32;
-        let [a, b, c, d, e, f] = [100_000, 10_000, 1000, 100, 10, 1].map(|place| b'0' + (micros / place % 10) as u8);
+        let micros = (time - second).micros() as usize;
+        let ([a, b, c], [d, e, f]) = (THREE_DIGITS[micros / 1000 % 1000], THREE_DIGITS[micros % 1000]);
         self.text.extend_from_slice(self.second.1.as_bytes());
         self.text.extend_from_slice(&[a, b, c, d, e, f, b'Z', b',']);
     }
@@ -121,31 +121,46 @@ impl NumberCells {
         self.bytes[self.start % 128] = byte;
     }
 
-    /// Gives what stands before the digit.
+    /// The last three digits, zeros and all.
     #[inline(always)]
-    const fn put_last_digit(&mut self, number: u64) -> u64 {
-        self.put(b'0' + (number % 10) as u8);
-        number / 10
+    fn put_three(&mut self, number: u64) {
+        self.start -= 3;
+        if let Some(place) = self.bytes[self.start..].first_chunk_mut() {
+            *place = THREE_DIGITS[(number % 1000) as usize];
+        }
     }
 
     #[inline(always)]
-    fn whole(&mut self, mut number: Option<u64>) {
-        while let Some(left) = number {
-            number = Some(self.put_last_digit(left)).filter(|&left| left > 0);
+    fn whole(&mut self, number: Option<u64>) {
+        if let Some(mut number) = number {
+            while number >= 1000 {
+                self.put_three(number);
+                number /= 1000;
+            }
+            self.put_three(number);
+            self.start += usize::from(number < 10) + usize::from(number < 100);
         }
         self.put(b',');
     }
 
     #[inline(always)]
     fn thousandths(&mut self, number: Option<u64>) {
-        let whole = number.map(|number| {
-            let whole = (0..3).fold(number, |left, _| self.put_last_digit(left));
+        if let Some(number) = number {
+            self.put_three(number);
             self.put(b'.');
-            whole
-        });
-        self.whole(whole);
+        }
+        self.whole(number.map(|number| number / 1000));
     }
 }
+
+static THREE_DIGITS: [[u8; 3]; 1000] = {
+    let (mut digits, mut number) = ([[0; 3]; 1000], 0);
+    while number < 1000 {
+        digits[number] = [b'0' + (number / 100) as u8, b'0' + (number / 10 % 10) as u8, b'0' + (number % 10) as u8];
+        number += 1;
+    }
+    digits
+};
 
 #[cfg(test)]
 mod tests {

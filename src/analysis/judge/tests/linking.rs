@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::super::{Linker, RequestPrint};
 use super::*;
+use crate::analysis::retries::{Linker, RequestPrint};
 use crate::model::attempt::Idempotency;
 
 fn post(body: &str) -> RequestPrint {

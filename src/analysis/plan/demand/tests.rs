@@ -7,8 +7,8 @@ use rand_pcg::Pcg64;
 
 use super::*;
 use crate::analysis::audit::{Audit, Link, Route, Row};
-use crate::analysis::judge::RequestPrint;
 use crate::analysis::plan::{Observer, Simulation};
+use crate::analysis::retries::RequestPrint;
 use crate::formats::scenario::{self, Scenario};
 use crate::model::attempt::{Attempt, CallEnd, Names, Vantage};
 use crate::model::outcome::{Outcome, Wait};

@@ -24,8 +24,13 @@ const MILLION: f64 = 1e6;
 const MEMORY: f64 = 60.0;
 /// The seconds within which a retry that is overdue is expected.
 const SOON: f64 = 0.02;
-/// Where the spans of [`Rhythm`] begin, in seconds.
-const EDGES: [f64; 9] = [0.0, 0.005, 0.02, 0.08, 0.32, 1.28, 5.0, 20.0, f64::INFINITY];
+/// Where the spans of [`Rhythm`] begin.
+const EDGES: [Span; 9] = {
+    const fn millis(count: u64) -> Span {
+        Span::from_millis(count)
+    }
+    [Span::ZERO, millis(5), millis(20), millis(80), millis(320), millis(1280), millis(5000), millis(20_000), Span::MAX]
+};
 
 /// How a client retries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,9 +84,9 @@ struct Rhythm {
     ends: BinaryHeap<Reverse<Time>>,
     last_end: Time,
     counted_to: Time,
-    /// By the time since the last end: the new calls, and the seconds spent.
-    spans: [(f64, f64); EDGES.len() - 1],
-    all: (f64, f64),
+    /// By the time since the last end: the new calls, and the time spent.
+    spans: [(f64, Span); EDGES.len() - 1],
+    all: (f64, Span),
 }
 
 impl Rhythm {
@@ -93,17 +98,17 @@ impl Rhythm {
             self.last_end = self.counted_to;
         }
         let span = self.count_to(now);
-        let ((calls, seconds), mean) = (self.spans[span], (self.all.0 + 1.0) / (self.all.1 + 1.0));
-        (span, (calls + 2.0) / (seconds * mean + 2.0))
+        let ((calls, time), mean) = (self.spans[span], (self.all.0 + 1.0) / (self.all.1.secs_f64() + 1.0));
+        (span, (calls + 2.0) / (time.secs_f64() * mean + 2.0))
     }
 
     fn count_to(&mut self, now: Time) -> usize {
-        let (from, to) = ((self.counted_to - self.last_end).secs_f64(), (now - self.last_end).secs_f64());
-        self.all.1 += (now - self.counted_to).secs_f64();
+        let (from, to) = (self.counted_to - self.last_end, now - self.last_end);
+        self.all.1 += now - self.counted_to;
         self.counted_to = self.counted_to.max(now);
         let mut span = 0;
         loop {
-            self.spans[span].1 += (to.min(EDGES[span + 1]) - from.max(EDGES[span])).max(0.0);
+            self.spans[span].1 += to.min(EDGES[span + 1]) - from.max(EDGES[span]);
             if to < EDGES[span + 1] {
                 return span;
             }

@@ -1,11 +1,11 @@
-//! Recognises the retries of drilled calls, with hindsight and the program's [`Habits`].
+//! Looks for the retries of drilled calls, with hindsight and the program's [`Habits`].
 
 use foldhash::HashMap;
 
 use super::episode::{UNDER_WAY, hold_for};
 use super::habits::{Habits, Prints, Sameness};
 use super::run::{Exchange, ProgramRequest};
-use crate::analysis::judge::TOLERANCE;
+use crate::analysis::retries::{Lookalikes, Resemblance};
 use crate::model::attempt::{Attempt, CallRef};
 use crate::model::outcome::Outcome;
 use crate::model::time::{Span, Time};
@@ -147,22 +147,28 @@ impl RetrySearch<'_> {
         });
         let (_, index, likeness, may_be_twin) = candidates.min()?;
         let later = &self.exchanges[index].attempt;
-        let is_after_wait = failed.wait.span().is_some_and(|wait| later.sent + TOLERANCE >= failed.answered + wait);
+
         // A program that had to be stopped may have a slow poll that was never seen twice.
         let may_be_next_poll = failed.outcome == Outcome::Exhausted
             && self.habits.cut_after.is_some_and(|watched| later.sent - failed.answered > watched.scaled(0.5));
-        let certain = match likeness {
-            Likeness::Same(level) if may_be_twin => {
-                (is_one_at_a_time || self.is_off_the_beat(later))
-                    && failed.outcome == Outcome::Refused
-                    && failed.idempotency == later.idempotency
-                    && (level <= Sameness::Steady || is_after_wait)
-            }
-            Likeness::Same(_) => !may_be_next_poll,
-            Likeness::IdempotencyKey | Likeness::Regrouped | Likeness::Emptied | Likeness::Near => true,
-            Likeness::Novel => false,
+        let is_told_from_twins = || {
+            (is_one_at_a_time || self.is_off_the_beat(later))
+                && failed.outcome == Outcome::Refused
+                && failed.idempotency == later.idempotency
         };
-        Some((index, likeness, certain))
+        let lookalikes = match likeness {
+            Likeness::Same(_) if may_be_twin && is_told_from_twins() => Lookalikes::Unlikely,
+            Likeness::Same(_) if may_be_twin || may_be_next_poll => Lookalikes::Possible,
+            Likeness::Novel => Lookalikes::Possible,
+            _ => Lookalikes::RuledOut,
+        };
+        let resemblance = Resemblance {
+            lookalikes,
+            is_unchanged: likeness <= Likeness::Same(Sameness::Steady),
+            sent: later.sent,
+            wait_ends: failed.wait.span().map_or(Time::NEVER, |wait| failed.answered + wait),
+        };
+        Some((index, likeness, resemblance.is_certain()))
     }
 
     /// After a final answer, a twin that keeps the program's usual rhythm is its next poll, and so are those after it.

@@ -3,9 +3,8 @@
 //! A retry repeats a request that was refused or failed and is not yet resolved. A poller repeats
 //! successes, and the next page differs in a field that is no timestamp.
 
-use super::calls::{EXPECTED_FOR, invites_retry};
 use super::print::RequestPrint;
-use super::{IN_FLIGHT, TOLERANCE, binding_wait};
+use super::{EXPECTED_FOR, IN_FLIGHT, Lookalikes, Resemblance, binding_wait, invites_retry};
 use crate::model::attempt::{Attempt, CallRef, Idempotency, KeyId, Vantage};
 use crate::model::hash::hash;
 use crate::model::time::{Span, Time};
@@ -66,7 +65,7 @@ impl Linker {
         let earlier = (attempt.sent <= self.expects_until).then(|| self.take_earlier(attempt, look, own)).flatten();
         let (call, has_twins) = match earlier {
             Some(open) => {
-                let certain = self.is_certain(&open, attempt, look);
+                let certain = self.resemblance(&open, attempt, look).is_certain();
                 (CallRef { id: open.call.id, attempt: open.call.attempt.saturating_add(1), certain }, open.has_twins)
             }
             None => {
@@ -120,24 +119,20 @@ impl Linker {
             })
     }
 
-    fn is_certain(&self, open: &Open, attempt: &Attempt, look: RequestPrint) -> bool {
+    fn resemblance(&self, open: &Open, attempt: &Attempt, look: RequestPrint) -> Resemblance {
+        let is_unchanged = open.idempotency == attempt.idempotency && open.look.whole == look.whole;
+        let (sent, wait_ends) = (attempt.sent + self.precision, open.wait_ends);
+        let alone = Resemblance { lookalikes: Lookalikes::Unlikely, is_unchanged, sent, wait_ends };
         if matches!(attempt.idempotency, Idempotency::Key(_)) && open.idempotency == attempt.idempotency {
             // Some clients send one key with every call.
-            return open.look.whole == look.whole
-                || attempt.has_payload == Some(false)
-                || self.has_waited(open, attempt);
+            return Resemblance { is_unchanged: is_unchanged || attempt.has_payload == Some(false), ..alone };
         }
         let is_repetitive_source = self.repeated_calls * 2 > self.calls;
         let is_same_connection = look.connection.is_some() && look.connection == open.look.connection;
         let was_under_way = !is_same_connection && attempt.sent < open.answered + IN_FLIGHT;
-        let is_unchanged = open.idempotency == attempt.idempotency && open.look.whole == look.whole;
-        open.key == attempt.caller.key
+        let stands_out = open.key == attempt.caller.key
             && open.look.is_distinctive
-            && !(open.has_twins || is_repetitive_source || was_under_way)
-            && (is_unchanged || self.has_waited(open, attempt))
-    }
-
-    fn has_waited(&self, open: &Open, attempt: &Attempt) -> bool {
-        attempt.sent + TOLERANCE + self.precision >= open.wait_ends
+            && !(open.has_twins || is_repetitive_source || was_under_way);
+        if stands_out { alone } else { Resemblance { lookalikes: Lookalikes::Possible, ..alone } }
     }
 }
