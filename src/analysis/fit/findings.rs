@@ -9,6 +9,7 @@ use super::candidate::{Candidate, Form, Guess};
 use super::evidence::{Evidence, Sample};
 use super::misfit::STEADY_NETWORK;
 use super::round::count_price;
+use super::routes::RouteCosts;
 use super::safe_rate::safe_rate;
 use super::search::Scored;
 use super::{CLOSE_SHARE, Fitted, api_file, misfit};
@@ -16,7 +17,7 @@ use crate::engine::limiter::Replay;
 use crate::model::attempt::{Attempt, Vantage};
 use crate::model::outcome::Outcome;
 use crate::model::policy::{Limit, Operation, Policy, Stacking, Wire};
-use crate::model::summary::{FitQuality, FitSummary, FittedLimit, FittedPolicy};
+use crate::model::summary::{FitQuality, FitSummary, FittedLimit, FittedPolicy, Sharing};
 use crate::model::time::Span;
 
 const MOST_RIVALS: usize = 5;
@@ -61,7 +62,17 @@ pub fn conclude(
         rivals: policies.take(MOST_RIVALS).map(|(rival, _)| rival).collect(),
         notes: match families.values().next() {
             Some(family) => caveats(family, evidence),
-            None => Vec::from_iter((evidence.is_coarse && refusals > 0).then(|| COARSE_TIMES.to_owned())),
+            None => {
+                let coarse = (evidence.is_coarse && refusals > 0).then(|| COARSE_TIMES.to_owned());
+                shut_out(evidence)
+                    .filter(|_| successes > 0)
+                    .map(|whose| {
+                        format!("Most refusals are of {whose} that never succeeded, so that may be broken or barred.")
+                    })
+                    .into_iter()
+                    .chain(coarse)
+                    .collect()
+            }
         },
         safe_rate: is_unsure.then(|| safe_rate(evidence)).flatten(),
         likely_status: None,
@@ -76,6 +87,9 @@ fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQ
     let Some(Scored { candidate, misfit, .. }) = best else {
         return if refusals == 0 { FitQuality::NoLimitSeen } else { FitQuality::NothingFits };
     };
+    if shut_out(evidence).is_some() {
+        return FitQuality::NothingFits;
+    }
     let dullest = refusals.min(evidence.samples.len() - refusals) as f64;
     let missed_starts = f64::from(misfit.unexplained_starts) / evidence.count(|one| one.starts_run).max(4) as f64;
     let counts_strays = candidate.limits.len() > 1 && candidate.stacking != Stacking::Atomic;
@@ -89,10 +103,14 @@ fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQ
         |one: &Sample| !one.refused && candidate.limits.iter().any(|limit| limit.units.of(one.class()) > 0);
 
     // Some count fits any one outage, so only a plain window with a round one speaks for a quota.
+    let oddness = |limit: &Guess| match count_price(limit.capacity) {
+        _ if limit.is_bucket() || limit.counts_refused => 1.0,
+        // One route breaks far more often than it has a quota of its own.
+        price if limit.units != RouteCosts::ONE_EACH || limit.is_per_route => price.max(0.3),
+        price => price,
+    };
     let oddness =
-        |limit: &Guess| if limit.is_bucket() || limit.counts_refused { 1.0 } else { count_price(limit.capacity) };
-    let oddness = candidate.limits.iter().map(oddness).fold(0.0, f64::max);
-    let oddness = if may_be_an_outage(candidate, evidence) { oddness } else { 0.0 };
+        candidate.limits.iter().filter(|limit| may_be_an_outage(limit, evidence)).map(oddness).fold(0.0, f64::max);
     let is_blurred = is_blurred || oddness > 0.2;
     match (f64::from(misfit.errors()) / dullest, misfit.of_outcomes() / dullest, missed_starts) {
         _ if oddness > 0.5 => FitQuality::NothingFits,
@@ -114,10 +132,25 @@ fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQ
     }
 }
 
-/// Whether refusals began only once, and the limit was never seen to fill again.
-fn may_be_an_outage(candidate: &Candidate, evidence: &Evidence) -> bool {
-    evidence.count(|sample| sample.starts_run) == 1
-        && candidate.limits.iter().any(|limit| limit.window() > evidence.span())
+/// Whether the refusals of what a limit counts began only once, and it was never seen to fill again.
+fn may_be_an_outage(limit: &Guess, evidence: &Evidence) -> bool {
+    let counted = || evidence.samples.iter().filter(|sample| limit.units.of(sample.class()) > 0);
+    let Some(first) = counted().find(|sample| sample.refused).filter(|_| limit.window() > evidence.span()) else {
+        return false;
+    };
+    counted().filter(|sample| sample.starts_run).count() == 1
+        || counted().all(|sample| sample.refused || sample.at <= first.at + first.doubt)
+}
+
+/// What nearly all refusals have in common, if that never had a success. Some cost or limit fits any such log.
+fn shut_out(evidence: &Evidence) -> Option<&'static str> {
+    let is_shut_out = |group: fn(&Sample) -> usize| {
+        let admitted: foldhash::HashSet<_> = evidence.samples.iter().filter(|one| !one.refused).map(group).collect();
+        evidence.count(|one| !admitted.contains(&group(one))) * 10 > evidence.refusals() * 9
+    };
+    is_shut_out(Sample::class)
+        .then_some("a route")
+        .or_else(|| is_shut_out(|one| one.holder(Sharing::Key)).then_some("a key"))
 }
 
 /// Odd figures are no reason to rule a candidate out, but a limit or a setting that explains nothing is.
@@ -188,7 +221,10 @@ fn caveats(family: &[&Scored], evidence: &Evidence) -> Vec<String> {
             "So few refusals fit many policies; treat these figures as a first guess.",
         ),
         (outlasts, "A window longer than the traffic fits too, so the period is a guess."),
-        (may_be_an_outage(best, evidence), "Refusals began only once, so an outage would look the same."),
+        (
+            best.limits.iter().any(|limit| may_be_an_outage(limit, evidence)),
+            "Refusals began only once, so an outage would look the same.",
+        ),
         (
             best.limits.iter().any(|limit| limit.capacity == 1 && !limit.is_cap()),
             "With room for one request, the algorithms behave alike.",

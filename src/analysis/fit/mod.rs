@@ -10,6 +10,7 @@ mod findings;
 mod forecast;
 mod misfit;
 mod neighbours;
+mod parts;
 mod round;
 mod routes;
 mod safe_rate;
@@ -37,6 +38,9 @@ use crate::model::words::count;
 const STEPS: (usize, usize) = (45_000, 120_000_000);
 /// A close fit gets less than this share of the rarer outcome wrong.
 const CLOSE_SHARE: f64 = 0.05;
+/// With more wrong than this, parts of the log are fitted apart, each with less work.
+const CLEAN_SHARE: f64 = 0.02;
+const PART_THRIFT: usize = 4;
 /// A fit is loose if it gets more than this share of the rarer outcome wrong.
 const LOOSE_SHARE: f64 = 0.06;
 /// A limit that opened and closed this often has been met more than once.
@@ -81,9 +85,31 @@ impl Fitted {
 /// Fits limits to attempts in the order that they were sent, each to one of `operations` unless there are none.
 /// `seeds` are tried too, and get no favour.
 pub(crate) fn fit(attempts: &[Attempt], operations: &[Operation], vantage: Vantage, seeds: &[Candidate]) -> Fitted {
+    let whole = fit_one_policy(attempts, operations, vantage, seeds, 1);
+    let of_part = |part: &[Attempt]| fit_one_policy(part, operations, vantage, &[], PART_THRIFT).summary;
+    let is_in_doubt = parts::error_share(&whole.summary) > CLEAN_SHARE;
+    match is_in_doubt.then(|| parts::disagreement(attempts, &whole.summary, of_part)).flatten() {
+        None => whole,
+        Some(note) => {
+            let mut fitted =
+                findings::conclude(attempts, operations, vantage, &Evidence::new(attempts, operations, vantage), &[]);
+            fitted.summary.notes.insert(0, note);
+            fitted
+        }
+    }
+}
+
+/// With a `thrift` of 3, in a third of the usual work.
+fn fit_one_policy(
+    attempts: &[Attempt],
+    operations: &[Operation],
+    vantage: Vantage,
+    seeds: &[Candidate],
+    thrift: usize,
+) -> Fitted {
     let read_as = |reading: &[Attempt]| {
         let evidence = Evidence::new(reading, operations, vantage);
-        let ranked = rank(&evidence, seeds);
+        let ranked = rank(&evidence, seeds, steps(&evidence) / thrift);
         let fitted = findings::conclude(attempts, operations, vantage, &evidence, &ranked);
         let is_round = ranked.first().is_some_and(|best| best.candidate.limits.iter().all(|limit| limit.is_round()));
         ((fitted.summary.quality == FitQuality::Close, is_round), fitted)
@@ -111,11 +137,11 @@ fn has_both_outcomes(evidence: &Evidence) -> bool {
 }
 
 /// The candidates that come near the best, with as many limits as earn their place. The best is first.
-fn rank(evidence: &Evidence, seeds: &[Candidate]) -> Vec<Scored> {
+fn rank(evidence: &Evidence, seeds: &[Candidate], steps: usize) -> Vec<Scored> {
     if !has_both_outcomes(evidence) {
         return Vec::new();
     }
-    let trained = views::search(evidence, Portion::Training, seeds, steps(evidence));
+    let trained = views::search(evidence, Portion::Training, seeds, steps);
     let earned = |size| {
         let mut ranked = trained.ranked(size);
         ranked.truncate(MOST_CARRIED);
@@ -130,7 +156,7 @@ fn rank(evidence: &Evidence, seeds: &[Candidate]) -> Vec<Scored> {
         Some((size, ranked.into_iter().map(|one| one.candidate).filter(|one| one.limits.len() <= size).collect()))
     };
     let Some((size, starts)) = (1..=Candidate::MOST_LIMITS).rev().find_map(earned) else { return Vec::new() };
-    let mut search = CandidateSearch::new(evidence, Portion::All, evidence.sharings(), steps(evidence) / 4);
+    let mut search = CandidateSearch::new(evidence, Portion::All, evidence.sharings(), steps / 4);
     search.improve(starts);
     search.ranked(size)
 }

@@ -94,6 +94,8 @@ impl<'a> CandidateSearch<'a> {
         // Counting its refusals lets one limit stand in for two, so some of each kind are held.
         singles.retain(|one| !one.needs_block && forms.insert((one.limit.form, one.limit.counts_refused)));
         let uncounting = singles.iter().filter(|one| !one.limit.counts_refused).take(FIRST_HOLDS);
+        // A cap explains refusals that no rate does, however few.
+        let uncounting = uncounting.chain(singles.iter().filter(|one| one.limit.is_cap()));
         let first_holds =
             singles.iter().take(1).chain(uncounting).flat_map(|single| Candidate::default().adding(single.limit));
         let (first_holds, mut held): (Vec<_>, _) = (first_holds.collect(), IndexSet::new());

@@ -13,10 +13,10 @@ pub fn section(fit: &FitSummary, in_headline: bool) -> Section {
         .filter(|_| !in_headline);
     let section = Section::new("Fitted limits").paragraph(lead.collect::<Vec<_>>().join(" "));
     let Some(best) = &fit.best else {
-        let causes = "Several servers may count apart, other traffic may spend the same budget, or the server may be \
-                      overloaded.";
+        let causes = "Several servers may count apart, other traffic may spend the same budget, the server may be \
+                      overloaded, or it may have had an outage. A safe rate helps only with the first two.";
         let is_puzzling = (2..fit.attempts).contains(&fit.refusals);
-        return section.list(is_puzzling.then(|| causes.to_owned()).into_iter().chain(fit.notes.iter().cloned()));
+        return section.list(fit.notes.iter().cloned().chain(is_puzzling.then(|| causes.to_owned())));
     };
     let mut table = Table::new(["Limit", "Algorithm", "Burst", "Per second", "Window or refill"]);
     for limit in &best.limits {

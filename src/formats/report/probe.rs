@@ -47,7 +47,10 @@ fn headline(probe: &ProbeSummary, fit: &FitSummary) -> Headline {
     let queued = probe.slowdown.filter(|_| fit.refusals == 0);
     let next = match (queued, cap.filter(|_| !fit.is_settled() && fit.safe_rate.is_none())) {
         (Some(queued), _) => {
-            Some(format!("stay under {} a second to keep out of its queue.", number(queued.per_second)))
+            let most = number(queued.per_second);
+            Some(format!(
+                "try a rate under {most} a second with `quotabench run`. Its delays may begin at a far lower one."
+            ))
         }
         (_, Some(cap)) => Some(format!("raise `{cap}`, which may show more.")),
         _ => fit.next_step(),
@@ -67,8 +70,8 @@ fn outcome(summary: &Summary, probe: &ProbeSummary) -> String {
     let queue = probe.slowdown.map(|slowdown| {
         let (alone, held, rate) = (seconds(slowdown.alone_s), seconds(slowdown.held_s), number(slowdown.per_second));
         format!(
-            " Under load, answers took {held} instead of {alone} and came at {rate} a second: the server queues \
-             requests, by a limit or for lack of capacity."
+            " Under load, answers took {held} instead of {alone} and came at {rate} a second: the server holds \
+             requests back, by a limit or for lack of capacity."
         )
     });
     let (sent, refused) = (summary.total.attempts.sent, summary.total.attempts.throttled);

@@ -84,7 +84,8 @@ impl LimitSweep<'_> {
             let pace = limit.rate.per_second() * units.total(&admitted) / limit.units.total(&admitted);
             let refills = limit.is_bucket().then(|| round::rates(pace * 0.75, pace * 1.15, COARSE_STEP));
             for rate in refills.into_iter().flatten().chain([limit.rate]) {
-                let [tried, _] = self.pass(Guess { rate, units, ..limit }, CountedRefusals::default());
+                let counting = CountedRefusals { others: limit.counts_refused, own: limit.counts_refused };
+                let [tried, _] = self.pass(Guess { rate, units, ..limit }, counting);
                 best = if tried.score < best.score { tried } else { best };
             }
         }
