@@ -104,7 +104,7 @@ impl Basis {
         };
         let mut basis = on(&rows);
         if !may_be_ends {
-            return basis;
+            return basis.unless_parts_differ(base);
         }
         let refusals = basis.attempts.iter().filter(|attempt| attempt.outcome == Outcome::Refused).count() as u64;
         let has_latency = rows.iter().any(|row| row.attempt.answered > row.attempt.sent);
@@ -129,7 +129,16 @@ impl Basis {
             None => "Each time is read as its request's start.",
         };
         basis.assumptions.push(format!("{note} --time-at changes that."));
-        basis
+        basis.unless_parts_differ(base)
+    }
+
+    fn unless_parts_differ(mut self, base: &Policy) -> Self {
+        self.fitted =
+            self.fitted.map(|fitted| fitted.unless_parts_differ(&self.attempts, &self.logged.operations, self.vantage));
+        if self.fitted.as_ref().is_some_and(|fitted| fitted.policy.is_none()) {
+            self.policy = base.clone();
+        }
+        self
     }
 
     fn stated(self, rows: &[Row]) -> Self {

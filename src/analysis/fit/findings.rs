@@ -118,6 +118,10 @@ fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQ
         // Coarse times let nearly any limit pass without an outright error.
         _ if evidence.is_coarse && unforeseen > MOST_UNFORESEEN => FitQuality::NothingFits,
         (..CLOSE_SHARE, ..0.15, ..0.15) if !is_blurred => FitQuality::Close,
+        // With a cost for nearly every route, any limit fits roughly.
+        _ if candidate.limits.iter().any(|limit| limit.has_costs() && limit.units.choices > 3) => {
+            FitQuality::NothingFits
+        }
         // Jitter excuses so much that the true limit forbids next to no success.
         _ if evidence.jitter > STEADY_NETWORK
             && !evidence.is_coarse

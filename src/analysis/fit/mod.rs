@@ -76,6 +76,19 @@ impl Fitted {
         }
     }
 
+    /// No limit is named for a whole log whose parts each fit another one far better. It takes what [`fit`] did.
+    pub fn unless_parts_differ(self, attempts: &[Attempt], operations: &[Operation], vantage: Vantage) -> Self {
+        let of_part = |part: &[Attempt]| fit_with_thrift(part, operations, vantage, &[], PART_THRIFT).summary;
+        let is_in_doubt = parts::error_share(&self.summary) > CLEAN_SHARE;
+        let Some(note) = is_in_doubt.then(|| parts::disagreement(attempts, &self.summary, of_part)).flatten() else {
+            return self;
+        };
+        let mut fitted =
+            findings::conclude(attempts, operations, vantage, &Evidence::new(attempts, operations, vantage), &[]);
+        fitted.summary.notes.insert(0, note);
+        fitted
+    }
+
     /// The `[api]` tables of a scenario, under a comment on how well they fit. Keys and jobs can follow them.
     pub fn api_toml(&self) -> Option<String> {
         api_file::text(self.policy.as_ref()?, &self.summary)
@@ -85,22 +98,11 @@ impl Fitted {
 /// Fits limits to attempts in the order that they were sent, each to one of `operations` unless there are none.
 /// `seeds` are tried too, and get no favour.
 pub(crate) fn fit(attempts: &[Attempt], operations: &[Operation], vantage: Vantage, seeds: &[Candidate]) -> Fitted {
-    let whole = fit_one_policy(attempts, operations, vantage, seeds, 1);
-    let of_part = |part: &[Attempt]| fit_one_policy(part, operations, vantage, &[], PART_THRIFT).summary;
-    let is_in_doubt = parts::error_share(&whole.summary) > CLEAN_SHARE;
-    match is_in_doubt.then(|| parts::disagreement(attempts, &whole.summary, of_part)).flatten() {
-        None => whole,
-        Some(note) => {
-            let mut fitted =
-                findings::conclude(attempts, operations, vantage, &Evidence::new(attempts, operations, vantage), &[]);
-            fitted.summary.notes.insert(0, note);
-            fitted
-        }
-    }
+    fit_with_thrift(attempts, operations, vantage, seeds, 1)
 }
 
 /// With a `thrift` of 3, in a third of the usual work.
-fn fit_one_policy(
+fn fit_with_thrift(
     attempts: &[Attempt],
     operations: &[Operation],
     vantage: Vantage,

@@ -117,7 +117,13 @@ impl<'a> Neighbourhood<'a> {
         let size = limit.capacity as f64;
         let round = round::roundest_count(size * 0.88, size * 1.12).filter(|_| limit.has_costs());
         let sizes = [Some(limit), round.map(|round| limit.with_capacity(round))];
-        changed.flatten().flat_map(|units| sizes.into_iter().flatten().map(move |one| Guess { units, ..one })).collect()
+        let reduced = classes.reduced(limit.units).filter(|_| !limit.is_bucket()).and_then(|units| {
+            let size = size / limit.units.of(0) as f64;
+            Some(Guess { units, ..limit.with_capacity(round::roundest_count(size * 0.92, size * 1.08)?) })
+        });
+        let changed =
+            changed.flatten().flat_map(|units| sizes.into_iter().flatten().map(move |one| Guess { units, ..one }));
+        reduced.into_iter().chain(changed).collect()
     }
 }
 

@@ -91,6 +91,12 @@ impl Classes {
         sets.filter(|set| (1..self.count()).contains(&(set.count_ones() as usize))).collect()
     }
 
+    /// About the same proportions with the busiest route at one unit, if that is dear.
+    pub fn reduced(&self, costs: RouteCosts) -> Option<RouteCosts> {
+        let busiest = Some(costs.of(0)).filter(|&busiest| busiest > 2)?;
+        self.units(|class| ((costs.of(class) + busiest / 2) / busiest).max(1))
+    }
+
     /// `None` if it counts nothing, or only restates smaller units.
     pub fn units(&self, of: impl Fn(usize) -> u64) -> Option<RouteCosts> {
         let mut by_class = [1; MOST_CLASSES];

@@ -85,6 +85,7 @@ impl<'a> CandidateSearch<'a> {
 
     /// Searches from nothing, and from `seeds`.
     pub fn explore(&mut self, seeds: &[Candidate]) {
+        let for_polishing = self.steps_left / 4;
         let (mut singles, starts) = self.extend(&Candidate::default());
         // The best single limit is often a compromise between two true ones, so those that forbid least are held too.
         let mut forms = IndexSet::new();
@@ -94,8 +95,7 @@ impl<'a> CandidateSearch<'a> {
         // Counting its refusals lets one limit stand in for two, so some of each kind are held.
         singles.retain(|one| !one.needs_block && forms.insert((one.limit.form, one.limit.counts_refused)));
         let uncounting = singles.iter().filter(|one| !one.limit.counts_refused).take(FIRST_HOLDS);
-        // A cap explains refusals that no rate does, however few.
-        let uncounting = uncounting.chain(singles.iter().filter(|one| one.limit.is_cap()));
+
         let first_holds =
             singles.iter().take(1).chain(uncounting).flat_map(|single| Candidate::default().adding(single.limit));
         let (first_holds, mut held): (Vec<_>, _) = (first_holds.collect(), IndexSet::new());
@@ -110,6 +110,8 @@ impl<'a> CandidateSearch<'a> {
                 held.insert(hold.candidate);
             }
         }
+        // Sweeps over many routes can use up all the steps.
+        self.steps_left = self.steps_left.max(for_polishing);
         // Small candidates are the cheapest to polish, and a good one spares the work on the large.
         sort_by_key(&mut piles, |starts| starts.first().map(|start| start.candidate.limits.len()));
         piles.into_iter().for_each(|starts| self.polish_best(starts));

@@ -259,3 +259,55 @@ fn a_bucket_with_two_dear_routes_is_recovered() {
     let Fitted { policy, summary } = super::fit(&attempts, &trial.truth.operations, Vantage::CLIENT, &[]);
     assert!(policy.is_some_and(|policy| trial.is_recovered_by(&policy)), "{}", summary.headline());
 }
+
+#[test]
+fn costs_are_recovered_from_a_window_that_counts_refusals() {
+    let mut trial = Trial::of(
+        "stacking = 'chain'\nlimits.one = { rate = '60/10s', algorithm = 'fixed-window', counts_refused = true }\n[api.operations]\n\
+         list = { kind = 'read', method = 'GET' }\nsearch = { kind = 'read', method = 'GET', costs.one = 3 }\n\
+         create = { kind = 'write', method = 'POST', costs.one = 10 }",
+        1,
+    );
+    let attempts = evenly(&mut trial, 600, 450);
+    let Fitted { policy, summary } = super::fit(&attempts, &trial.truth.operations, Vantage::CLIENT, &[]);
+    assert!(policy.is_some_and(|policy| trial.is_recovered_by(&policy)), "{}", summary.headline());
+}
+
+#[test]
+fn a_route_that_is_broken_is_no_close_limit() {
+    let mut trial =
+        Trial::of("limits.one.rate = '100/s'\n[api.operations]\nlist.kind = 'read'\nsearch.kind = 'read'", 1);
+    let attempts = evenly(&mut trial, 300, 200);
+    let broken_after = |successes| {
+        let mut attempts = attempts.clone();
+        let searches = attempts.iter_mut().filter(|attempt| attempt.operation.is_some_and(|id| id.index() == 1));
+        searches.skip(successes).for_each(|attempt| attempt.outcome = Outcome::Refused);
+        super::fit(&attempts, &trial.truth.operations, Vantage::CLIENT, &[]).summary
+    };
+    let (always, later) = (broken_after(0), broken_after(50));
+    assert!(always.best.is_none() && always.notes[0].contains("a route that never succeeded"), "{always:?}");
+    assert!(later.quality == FitQuality::Rough && later.notes.iter().any(|note| note.contains("outage")), "{later:?}");
+}
+
+#[test]
+fn limits_that_changed_or_differ_by_key_are_named_in_their_parts() {
+    let [high, low] = ["20/2s", "10/2s"].map(|rate| fixed(rate).traffic(600, 1));
+    let later = |one: &Attempt| {
+        let shift = high[high.len() - 1].sent - high[0].sent + Span::from_secs(5);
+        Attempt { sent: one.sent + shift, answered: one.answered + shift, ..*one }
+    };
+    let other_key = |one: &Attempt| Attempt { caller: Caller::alone(KeyId(1)), ..*one };
+    for (other, note) in
+        [(Vec::from_iter(low.iter().map(later)), "changed"), (low.iter().map(other_key).collect(), "by key")]
+    {
+        let mut attempts = [&high[..], &other].concat();
+        attempts.sort_by_key(|attempt| attempt.sent);
+        let summary = fit(&attempts, Vantage::CLIENT).unless_parts_differ(&attempts, &[], Vantage::CLIENT).summary;
+        assert!(summary.best.is_none(), "{}", summary.headline());
+        assert!(
+            [note, "20/2s", "10/2s"].iter().all(|word| summary.notes.concat().contains(word)),
+            "{:?}",
+            summary.notes
+        );
+    }
+}

@@ -41,8 +41,18 @@ impl LimitSweep<'_> {
         groups
     }
 
+    /// One cost at a time can inflate them all, so it starts once more from the same proportions in small numbers.
+    pub(super) fn with_best_costs(&mut self, start: Proposal, groups: &IndexSet<ClassSet>) -> Proposal {
+        let best = self.with_better_costs(start, groups);
+        let Some(units) = self.evidence.classes.reduced(best.limit.units).filter(|_| !best.limit.is_bucket()) else {
+            return best;
+        };
+        let again = self.best_among(Proposal { score: f64::MAX, ..best }, [units].into_iter());
+        Some(self.with_better_costs(again, groups)).filter(|again| again.score < best.score).unwrap_or(best)
+    }
+
     /// Changes the costs of one group of routes at a time, and then of all the dear ones, for as long as that helps.
-    pub(super) fn with_best_costs(&mut self, mut best: Proposal, groups: &IndexSet<ClassSet>) -> Proposal {
+    fn with_better_costs(&mut self, mut best: Proposal, groups: &IndexSet<ClassSet>) -> Proposal {
         self.select(best.limit);
         let classes = &self.evidence.classes;
         for _ in 0..MOST_SINGLED_OUT {

@@ -138,15 +138,12 @@ impl<'a> LimitSweep<'a> {
                 sort_by(&mut starts, |a, b| a.score.total_cmp(&b.score));
                 starts.truncate(3);
             }
-            if !self.holds_any && best_of(&costed).is_none_or(|best| best.score > to_beat * COSTS_MUST_LEAVE) {
+            if !self.holds_any {
                 // Most fixed windows add a request's cost before they look, and so count refusals.
-                let (plain, counting) =
-                    (Guess { counts_refused: true, ..best.limit }, CountedRefusals { others: true, own: true });
-                for form in [Form::FIXED, Form::Fixed(Anchor::Clock)] {
-                    let start =
-                        best_of(&self.of_forms(plain, counting, &[form])).filter(|start| start.limit.form == form);
-                    costed.extend(start.map(|start| self.with_best_costs(start, &groups)));
-                }
+                let counting = CountedRefusals { others: true, own: true };
+                let start = best_of(&self.of_forms(best.limit, counting, &[Form::FIXED, Form::Fixed(Anchor::Clock)]));
+                let start = start.filter(|start| start.score < best.score && is_open(start));
+                costed.extend(start.map(|start| self.with_best_costs(start, &groups)));
             }
             found.extend(costed.into_iter().filter(|one| one.score < to_beat * if self.holds_any { 1.0 } else { 2.0 }));
             if let Some(base) = best_of(&found).map(|best| best.limit).filter(|base| base.extras() > 0) {
@@ -171,8 +168,8 @@ impl<'a> LimitSweep<'a> {
         let (mut seen, mut left) = (IndexSet::new(), KEPT);
         found.retain(|proposal| {
             let left = &mut left[usize::from(proposal.needs_block)];
-            let is_kept = (*left > 0 || proposal.limit.is_cap()) && seen.insert((proposal.limit, proposal.needs_block));
-            *left = left.saturating_sub(is_kept.into());
+            let is_kept = *left > 0 && seen.insert((proposal.limit, proposal.needs_block));
+            *left -= usize::from(is_kept);
             is_kept
         });
         found
