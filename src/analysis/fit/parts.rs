@@ -5,7 +5,7 @@ use tiny_sort::stable::sort_by_key;
 
 use crate::model::attempt::{Attempt, KeyId};
 use crate::model::outcome::Outcome;
-use crate::model::summary::{FitQuality, FitSummary, FittedPolicy};
+use crate::model::summary::{FitQuality, FitSummary};
 
 /// A part with fewer refusals or successes than this fits too many policies.
 const FEWEST: usize = 50;
@@ -27,19 +27,24 @@ pub fn disagreement(
     whole: &FitSummary,
     fit: impl Fn(&[Attempt]) -> FitSummary,
 ) -> Option<String> {
-    let own_policy = |part: &[Attempt]| -> Option<FittedPolicy> {
-        let own = (rarer_outcome(part) >= FEWEST).then(|| fit(part))?;
-        let is_clear = own.quality == FitQuality::Close && error_share(&own) * 3.0 < error_share(whole);
-        own.best.filter(|_| is_clear)
+    let fitted = |part: &[Attempt]| (rarer_outcome(part) >= FEWEST).then(|| fit(part));
+    let own_policy = |part: &[Attempt]| {
+        let own =
+            fitted(part).filter(|own| own.quality == FitQuality::Close && error_share(own) * 3.0 < error_share(whole));
+        Some(own?.best?.to_string())
     };
-    let differ = |one: &[Attempt], other: &[Attempt]| {
-        let one = own_policy(one)?.to_string();
-        own_policy(other).map(|other| other.to_string()).filter(|other| *other != one).map(|other| (one, other))
+    // The end begins with budgets that are already spent, and so with refusals that nothing explains.
+    let end_policy = |part: &[Attempt]| {
+        let own = fitted(part)?.best.filter(|own| own.contradicted as usize * 100 <= rarer_outcome(part))?;
+        Some(own.to_string())
     };
     let part = attempts.len() * 2 / 5;
-    if let Some((first, last)) = differ(&attempts[..part], &attempts[attempts.len() - part..]) {
+    if let Some(first) = own_policy(&attempts[..part])
+        && let Some(last) = end_policy(&attempts[attempts.len() - part..])
+        && first.split(' ').next() != last.split(' ').next()
+    {
         return Some(format!(
-            "The limits seem to have changed: the start fits {first}, and the end {last}. Audit each apart."
+            "The limits seem to have changed: the start fits {first}, and the end roughly {last}. Audit each apart."
         ));
     }
     let mut by_key = HashMap::<KeyId, Vec<Attempt>>::default();
@@ -50,7 +55,8 @@ pub fn disagreement(
     let which = if rarer_outcome(other) == 0 {
         format!("one fits {} by itself, and the others do not", own_policy(one)?)
     } else {
-        differ(one, other).map(|(one, other)| format!("one fits {one}, and another {other}"))?
+        let one = own_policy(one)?;
+        format!("one fits {one}, and another {}", own_policy(other).filter(|other| *other != one)?)
     };
     Some(format!("The limits seem to differ by key: {which}. Audit each key's requests apart."))
 }

@@ -8,7 +8,9 @@ use indexmap::IndexSet;
 use super::candidate::{Candidate, Guess};
 use super::evidence::{Evidence, Portion};
 use super::search::{CandidateSearch, Scored};
+use super::sweep::LimitSweep;
 use super::{misfit, round};
+use crate::model::summary::Sharing;
 use crate::model::time::Rate;
 
 /// The most samples that are swept.
@@ -39,7 +41,15 @@ pub fn search<'a>(evidence: &'a Evidence, part: Portion, seeds: &[Candidate], st
 }
 
 fn suggestions(evidence: &Evidence, part: Portion, steps: usize) -> IndexSet<Candidate> {
-    let (sharings, mut found) = (evidence.sharings(), IndexSet::new());
+    let (mut sharings, mut found) = (evidence.sharings(), IndexSet::new());
+    // Under a wrong sharing nothing fits, and every route and cost would be tried to mend that.
+    let is_plain = |&sharing: &Sharing| {
+        LimitSweep::new(&evidence.most_refused(sharing, VIEW).excerpt(VIEW), part, &Candidate::default())
+            .has_plain_answer(sharing)
+    };
+    if let Some(plain) = sharings.iter().copied().filter(|_| sharings.len() > 1).find(is_plain) {
+        sharings = vec![plain];
+    }
     for &sharing in &sharings {
         let busiest = evidence.most_refused(sharing, VIEW);
         let factor = busiest.samples.len().div_ceil(VIEW);

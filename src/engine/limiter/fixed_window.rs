@@ -32,6 +32,7 @@ pub enum Boundary {
 }
 
 impl Boundary {
+    #[inline(never)]
     fn after(&self, now: Time) -> Time {
         match self {
             Self::Period(period, phase) => phase.start(now, *period) + *period,

@@ -67,22 +67,12 @@ impl Meter {
     /// Spends `units`, whether or not they fit.
     #[inline(always)]
     pub fn charge(&mut self, now: Time, units: u64) {
-        if let Self::SlidingLog(log) = self
-            && log.charge_in_place(now, units)
-        {
-            return;
-        }
-        self.charge_any(now, units);
-    }
-
-    #[inline(never)]
-    fn charge_any(&mut self, now: Time, units: u64) {
         match self {
+            Self::SlidingLog(meter) => meter.charge(now, units),
             Self::TokenBucket(meter) => meter.charge(now, units),
+            Self::FixedWindow(meter) => meter.charge(now, units),
             Self::SteppedBucket(meter) => meter.charge(now, units),
             Self::LateSteps(meter) => meter.charge(now, units),
-            Self::FixedWindow(meter) => meter.charge(now, units),
-            Self::SlidingLog(meter) => meter.charge(now, units),
             Self::SlidingCounter(meter) => meter.charge(now, units),
             Self::InFlight { count, .. } => *count += units,
         }
@@ -96,6 +86,7 @@ impl Meter {
     }
 
     /// The units that count against the ceiling now. Counted refusals can take this past it.
+    #[inline(always)]
     pub fn used(&self, now: Time) -> u64 {
         match self {
             Self::TokenBucket(meter) => meter.used(now),

@@ -23,14 +23,16 @@ impl SlidingLog {
         self.spending.last_to_leave(kept).map_or(now, |time| now.max(time + self.rate.period()))
     }
 
-    /// The usual charge, which needs no tidying. False if this is not one, and nothing was charged.
     #[inline(always)]
-    pub fn charge_in_place(&mut self, now: Time, units: u64) -> bool {
+    pub fn charge(&mut self, now: Time, units: u64) {
         let limit = self.rate.count();
-        units == 1 && limit <= Self::EXACT_UP_TO && self.spending.add_in_place(now, limit)
+        if !(units == 1 && limit <= Self::EXACT_UP_TO && self.spending.add_in_place(now, limit)) {
+            self.charge_and_tidy(now, units);
+        }
     }
 
-    pub fn charge(&mut self, now: Time, units: u64) {
+    #[inline(never)]
+    fn charge_and_tidy(&mut self, now: Time, units: u64) {
         let (limit, period) = (self.rate.count(), self.rate.period());
         let grain = if limit > Self::EXACT_UP_TO { period.nanos() / Self::EXACT_UP_TO } else { 0 };
         self.spending.add(now, units, Span::from_nanos(grain));

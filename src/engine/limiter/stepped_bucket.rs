@@ -34,6 +34,7 @@ impl SteppedBucket {
         }
     }
 
+    #[inline(never)]
     pub fn charge(&mut self, now: Time, units: u64) {
         let (period, spent) = (self.rate.period(), (self.used(now) + units).min(self.burst));
         self.next_step = if self.is_idle(now) {

@@ -103,12 +103,22 @@ impl<'a> LimitSweep<'a> {
         Self { evidence, part, open, to_explain, holds_any, spends, budgets: 0, levels, steps: 0 }
     }
 
+    /// The limits that count every request once.
+    fn plain(&mut self, sharings: &[Sharing]) -> Vec<Proposal> {
+        let Some(any_rate) = Rate::new(1, Span::SECOND) else { return Vec::new() };
+        let bases = sharings.iter().map(|&sharing| Guess::new(Form::InFlight, any_rate, sharing));
+        bases.flat_map(|base| self.of_forms(base, CountedRefusals::default(), &Form::USUAL)).collect()
+    }
+
+    /// Whether one such limit explains nearly all the refusals, and there are enough for that to be no chance.
+    pub fn has_plain_answer(&mut self, sharing: Sharing) -> bool {
+        let near_misses = Candidate::EXTRA_LIMIT_PRICE + f64::from(self.to_explain) * 0.03;
+        self.to_explain >= 50 && best_of(&self.plain(&[sharing])).is_some_and(|best| best.score <= near_misses)
+    }
+
     /// The best limits first: on all routes, on some, and with costs by route.
     pub fn proposals(&mut self, sharings: &[Sharing]) -> Vec<Proposal> {
-        let Some(any_rate) = Rate::new(1, Span::SECOND) else { return Vec::new() };
-        let plain = sharings.iter().map(|&sharing| Guess::new(Form::InFlight, any_rate, sharing));
-        let mut found: Vec<_> =
-            plain.flat_map(|base| self.of_forms(base, CountedRefusals::default(), &Form::USUAL)).collect();
+        let mut found = self.plain(sharings);
         let is_open = |best: &Proposal| best.score > Candidate::EXTRA_LIMIT_PRICE;
         if let Some(best) = best_of(&found).filter(is_open).filter(|_| self.evidence.classes.count() > 1) {
             let (classes, groups) = (&self.evidence.classes, self.groups());
@@ -283,9 +293,12 @@ impl<'a> LimitSweep<'a> {
                         self.levels.resize(level + 1, Decisions::default());
                     }
                     let level = &mut self.levels[level];
-                    level.successes += !spend.refused as u32;
-                    level.refusals += spend.is_open as u32;
-                    level.first_refusals += (spend.is_open && !*was_refused) as u32;
+                    if spend.refused {
+                        level.refusals += 1;
+                        level.first_refusals += u32::from(!*was_refused);
+                    } else {
+                        level.successes += 1;
+                    }
                 }
                 *was_refused = spend.is_open;
             }
