@@ -342,6 +342,16 @@ fn readings(local: civil::DateTime, zone: &TimeZone) -> Result<[Time; 2], Troubl
     both.map(|both| both.map(Time::from)).map_err(|_| UNREADABLE)
 }
 
+/// Whether a word after a time of day is part of it: a half of the day, an offset or a zone.
+pub fn qualifies_a_time(word: &str) -> bool {
+    let is_zone = || {
+        let is_unsettled =
+            word.len() == 3 && word.ends_with("ST") && word.bytes().all(|byte| byte.is_ascii_uppercase());
+        is_unsettled || ABBREVIATIONS.iter().any(|(_, names)| names.split(' ').any(|own| own == word))
+    };
+    word.len() <= 9 && (offset(word).is_some() || is_zone() || is_afternoon(word).is_some())
+}
+
 /// `None` unless the word names a half of the day.
 fn is_afternoon(word: &str) -> Option<bool> {
     const HALVES: [[&str; 2]; 7] = [

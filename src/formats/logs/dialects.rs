@@ -35,7 +35,7 @@ const fn latency(unit: TimeUnit) -> Column {
 const LOGGED_AT_END: Column = of(Time).stamped_at(RequestEdge::End);
 
 /// The first that fits counts, so a log service comes after the gateways whose records it may hold.
-pub static DIALECTS: [LogDialect; 16] = [
+pub static DIALECTS: [LogDialect; 17] = [
     LogDialect { name: "", signs: &[], fields: &[], ignored: "", is_server: false },
     // At the debug level, Caddy's proxy logs each request once more.
     LogDialect {
@@ -146,7 +146,15 @@ pub static DIALECTS: [LogDialect; 16] = [
     },
     LogDialect {
         name: "CloudFront",
-        signs: &["x-edge-location", "x-edge-request-id", "x-edge-result-type", "result_type time_taken"],
+        signs: &[
+            "x-edge-location",
+            "x-edge-request-id",
+            "x-edge-result-type",
+            "result_type time_taken",
+            "timestamp(ms) sc-status",
+            "x-host-header",
+            "time-to-first-byte sc-status",
+        ],
         fields: &[
             ("timestamp(ms) time timestamp", LOGGED_AT_END),
             ("time-taken", latency(Seconds).stamped_at(RequestEdge::End)),
@@ -234,6 +242,13 @@ pub static DIALECTS: [LogDialect; 16] = [
         name: "Elastic",
         signs: &["event.duration http.response.status_code"],
         fields: &[("event.duration", latency(Nanos))],
+        ignored: "",
+        is_server: false,
+    },
+    LogDialect {
+        name: "pino",
+        signs: &["responseTime res.statusCode level"],
+        fields: &[("responseTime", latency(Millis).stamped_at(RequestEdge::End))],
         ignored: "",
         is_server: false,
     },

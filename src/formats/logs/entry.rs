@@ -1,5 +1,6 @@
 //! Reads one entry of a log in whatever shape it has, and opens the envelopes that log services put around it.
 
+use super::clock::qualifies_a_time;
 use super::fields::{Column, LogField};
 use super::frames::{Pieces, unframed};
 use super::intake::Intake;
@@ -167,14 +168,20 @@ pub fn object_start(line: &str) -> Option<usize> {
     line.match_indices('{').take(4).map(|(at, _)| at).find(|&at| line[at + 1..].trim_start().starts_with('"'))
 }
 
-/// Gives a record with no time of its own the one that its line begins with.
+/// Gives a record with no time of its own the one that its line begins with, after Compose's `name |` or a bracket.
 fn stamp(line: &str, intake: &mut Intake<'_>) {
-    if intake.record.has_time() || !line.starts_with(|c: char| c.is_ascii_digit()) {
+    if intake.record.has_time() {
         return;
     }
-    let mut ends = line.match_indices([' ', '\t']).map(|(end, _)| end).take(2);
-    let first = ends.clone().next();
-    if let Some(end) = ends.find(|&end| line[..end].contains(':')).or(first) {
-        intake.record.set(Column::of(LogField::Time).stamped_at(RequestEdge::End), &line[..end]);
+    let is_lead =
+        |lead: &str| lead.len() < 100 && (lead.trim_end().ends_with('|') || lead.ends_with('[') || lead.is_empty());
+    let starts = std::iter::once(0).chain(line.match_indices([' ', '[']).take(32).map(|(at, _)| at + 1));
+    let mut stamps = starts.filter(|&start| is_lead(&line[..start])).map(|start| &line[start..]);
+    let Some(text) = stamps.find(|text| text.starts_with(|c: char| c.is_ascii_digit())) else { return };
+    let ends = || text.match_indices([' ', '\t', ']']).map(|(end, _)| end);
+    let Some(mut end) = ends().take(2).find(|&end| text[..end].contains(':')).or(ends().next()) else { return };
+    while let Some(next) = ends().find(|&next| next > end).filter(|&next| qualifies_a_time(&text[end + 1..next])) {
+        end = next;
     }
+    intake.record.set(Column::of(LogField::Time).stamped_at(RequestEdge::End), &text[..end]);
 }

@@ -31,8 +31,9 @@ fn never_left(entry: &Value) -> bool {
             .iter()
             .any(|one| text(one).contains("cache"));
     // Firefox marks no cache hit, but gives it no time.
-    let is_cached =
-        is_cached || (entry["time"] == 0 && response["status"] == 200 && entry.get("_securityState").is_some());
+    let may_be_cached =
+        entry.get("_securityState").is_some() || entry["cache"].as_object().is_some_and(|state| !state.is_empty());
+    let is_cached = is_cached || (may_be_cached && entry["time"] == 0 && response["status"] == 200);
     let url = text(&entry["request"]["url"]);
     (is_cached && response["status"] != 304)
         || ["data:", "blob:", "file:", "chrome-extension:", "moz-extension:"].iter().any(|local| url.starts_with(local))

@@ -139,7 +139,7 @@ impl Flattening<'_, '_> {
             self.values.push((start..input.current_index(), column));
         }
         if let Some(column) = column {
-            self.record.set(column, &text_of(raw));
+            set(self.record, column, raw);
             if value == Peek::Object && depth < DEEPEST && !self.record.has_http_status() {
                 self.quoted_status(column, raw, depth)?;
             }
@@ -227,6 +227,12 @@ fn untyped(mut value: &str) -> &str {
 /// A string that is copied only if it has escapes.
 #[derive(Deserialize)]
 struct Unescaped<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Splunk lists a field that a line has twice, and any of those statuses may be a refusal.
+pub fn set(record: &mut Record, column: Column, value: &str) {
+    record.hints_at_refusal |= column.field == LogField::Status && value.starts_with('[') && value.contains("429");
+    record.set(column, &text_of(value));
+}
 
 /// Go programs write each header as a list, whose first value counts.
 pub fn text_of(value: &str) -> Cow<'_, str> {

@@ -54,7 +54,8 @@ pub fn has_words_of_refusal(text: &str) -> bool {
             "too many requests|toomanyrequests|too_many_requests|rate limited|rate-limited|rate_limited|ratelimited|\
              rate limit exceeded|rate_limit_exceeded|ratelimiterror|rate limit hit|rate limit reached|\
              rate exceeded|limitexceeded|quota_exceeded|throttled|throttlingexception|limiting requests|limiting connections|quota exceeded|\
-             resource_exhausted|slow down|slowdown",
+             resource_exhausted|slow down|slowdown|slow_down|limit exceeded|limit reached|throughputexceeded|requestnotpermitted|\
+             http429|error429",
         )
     });
     PHRASES.is_match(text)
@@ -70,7 +71,9 @@ pub fn has_flag_of_refusal(text: &str) -> bool {
 pub fn speaks_of_refusal(text: &str, own: u16) -> bool {
     static LEADS: LazyLock<AhoCorasick> =
         LazyLock::new(|| finder("status|code|http|err|got|receiv|resp|return|fail|result|warn|answer|->"));
-    let is_request = LazyCell::new(|| has_request(text) || text.contains("://"));
+    static TROUBLES: LazyLock<AhoCorasick> =
+        LazyLock::new(|| finder("warn|error|retry|retrie|backing off|backoff|sleep"));
+    let is_request = LazyCell::new(|| has_request(text) || text.contains("://") || TROUBLES.is_match(text));
     let is_status = |at: usize| {
         let is_cell = text[..at].trim_end_matches(['"', ' ']).ends_with([',', ';', '\t', '|']);
         let before = text.as_bytes()[at.saturating_sub(200)..at].trim_ascii_end();
@@ -94,6 +97,10 @@ mod tests {
             "/a 429",
             "1799834400,/a,429",
             "Rate limited; waiting",
+            "WARNING Retrying after 429",
+            "Backing off get(...) for 1.2s (429)",
+            "failed: HTTP429",
+            "API limit exceeded",
         ] {
             assert!(speaks_of_refusal(line, 429), "{line}");
         }

@@ -146,7 +146,7 @@ impl Lengths {
 
     fn ungrouped(&mut self, number: &str) -> String {
         let narrow =
-            |c: char| if ('０'..='９').contains(&c) { char::from((c as u32 - '０' as u32) as u8 + b'0') } else { c };
+            |c: char| if ('．'..='９').contains(&c) { char::from((c as u32 - '．' as u32) as u8 + b'.') } else { c };
         let number: String = number.chars().filter(|&c| !c.is_whitespace() && c != '\'').map(narrow).collect();
         let Some((before, after)) = number.rsplit_once(',') else {
             let is_grouped = number.matches('.').count() > 1 && number.split('.').skip(1).all(|group| group.len() == 3);
@@ -184,7 +184,7 @@ mod tests {
     #[test]
     fn a_cell_may_carry_its_unit() {
         assert_eq!(micros(&["12 ms", "0.02s", "5µs", "2e1"]), [12_000, 20_000, 5, 20_000].map(Some));
-        assert_eq!(micros(&["１２.5"]), [Some(12_500)]);
+        assert_eq!(micros(&["１２．5"]), [Some(12_500)]);
         assert_eq!(micros(&["NaN", "-1", "about 3", "3 parsecs", "."]), [None; 5]);
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiter::{Jiter, Peek};
 
 use super::fields::Column;
-use super::json::{holds_records, text_of};
+use super::json::{self, holds_records};
 use super::record::Record;
 
 const MOST_SHAPES: usize = 4;
@@ -121,7 +121,7 @@ fn other_value(json: &str, column: Option<Column>, record: &mut Record) -> Optio
     input.known_skip(kind).ok()?;
     let raw = json.get(start..input.current_index())?;
     match column {
-        Some(column) => record.set(column, &text_of(raw)),
+        Some(column) => json::set(record, column, raw),
         None if kind == Peek::Array && holds_records(raw) => return None,
         None => {}
     }

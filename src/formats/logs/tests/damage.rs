@@ -267,6 +267,7 @@ fn a_sign_of_refusal_in_another_field_casts_doubt_on_any_status() {
         (502, r#""upstream_status":429"#),
         (200, r#""upstream_status":"429, 200""#),
         (502, r#""OriginStatus":429"#),
+        (200, r#""upstream_status":["200","429"]"#),
         (200, r#""grpc_status":"ResourceExhausted""#),
         (403, r#""EdgeResponseStatus":403,"SecuritySources":["ratelimit"]"#),
     ] {
@@ -289,4 +290,28 @@ fn what_caddy_logs_once_more_at_its_debug_level_is_no_request() {
         )
     };
     assert_eq!(counts(&[&[r#""headers":{}"#, r#""resp_headers":{}"#].map(line).concat()]), [(1, 0)]);
+}
+
+#[test]
+fn what_firefox_answered_in_no_time_came_from_its_cache() {
+    let with_time = |time| HAR.replace(r#""time": 200,"#, &format!(r#""time": {time}, "_securityState": "secure","#));
+    assert_eq!([0, 200].map(|time| attempts(with_time(time), &[]).len()), [1, 2]);
+}
+
+#[test]
+fn a_time_before_a_lines_fields_is_read_whole() {
+    for lead in [
+        "2027-01-13 01:00:00 PM INFO",
+        "2027-01-13 15:00:00 +02:00 [INF]",
+        "2027-01-13 05:00:00 PST POST",
+        "web-1  | 2027/01/13 13:00:00.000\tINFO",
+        "I, [2027-01-13T13:00:00.000000 #1]  INFO -- :",
+        "[2027-01-13 13:00:00] INFO",
+    ] {
+        for fields in [r#"{"path":"/list","status":200}"#, "path=/list status=200"] {
+            let sent = attempts(format!("{lead} {fields}"), &[])[0].sent;
+            assert_eq!(sent.to_string(), "2027-01-13T13:00:00.000000Z", "{lead} {fields}");
+        }
+    }
+    assert!(error("2027-01-13 13:00:00 IST path=/list status=200", &[]).contains("--zone"));
 }
