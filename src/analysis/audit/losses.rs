@@ -39,12 +39,20 @@ pub struct Losses {
     /// By what they look like: when each failed attempt was answered, and when its wait ended.
     open: HashMap<u64, (usize, VecDeque<(Time, Time)>)>,
     open_count: usize,
+    /// By the same: the clear repeats of late, and when the last was sent.
+    repeated: HashMap<u64, (u64, Time)>,
 }
 
 impl Losses {
     pub fn new(names: &Names, vantage: Vantage) -> Self {
         let jobs = vec![JobAttempts::default(); names.jobs.len()];
-        Self { precision: vantage.precision, jobs, open: HashMap::default(), open_count: 0 }
+        Self {
+            precision: vantage.precision,
+            jobs,
+            open: HashMap::default(),
+            open_count: 0,
+            repeated: HashMap::default(),
+        }
     }
 
     /// The row's attempt names its call.
@@ -59,8 +67,9 @@ impl Losses {
         let is_certain = retry.is_some_and(|call| call.certain);
         match row.link {
             Link::Stated(_) => job.sure_retries += u64::from(is_certain),
-            Link::Looks(look) if self.open_count > 0 || invites_retry(attempt) => {
-                let likeness = hash((attempt.job, attempt.caller.key, attempt.idempotency.key(), look.to_parts().0[1]));
+            Link::Looks(look) if self.open_count + self.repeated.len() > 0 || invites_retry(attempt) => {
+                // A job may try again on another key.
+                let likeness = hash((attempt.job, attempt.idempotency.key(), look.to_parts().0[1]));
                 self.follow(attempt, likeness, is_certain);
             }
             Link::Looks(_) => {}
@@ -76,12 +85,26 @@ impl Losses {
                 let (job, is_keyed) = (&mut self.jobs[*job], attempt.idempotency.key().is_some());
                 job.alike += 1;
                 job.sure_retries += u64::from(is_keyed);
-                job.clear_repeats += u64::from(!is_keyed && is_certain && attempt.sent <= due + ON_TIME);
+                if !is_keyed && is_certain && attempt.sent <= due + ON_TIME {
+                    job.clear_repeats += 1;
+                    let (repeats, last) = self.repeated.entry(likeness).or_default();
+                    (*repeats, *last) = (*repeats + 1, attempt.sent);
+                }
             }
             self.open_count -= before - failures.len();
             if failures.is_empty() {
                 self.open.remove(&likeness);
             }
+        } else if !self.repeated.is_empty()
+            && let Some((repeats, last)) = self.repeated.remove(&likeness)
+            && attempt.sent <= last + ON_TIME
+        {
+            // It asks the same again after a success, so it polls, and those were polls too.
+            let job = &mut self.jobs[attempt.job.index()];
+            job.clear_repeats = job.clear_repeats.saturating_sub(repeats);
+        }
+        if self.repeated.len() > MOST_OPEN {
+            self.repeated.clear();
         }
         if invites_retry(attempt) {
             let due = attempt.answered + attempt.wait.span().unwrap_or_default();

@@ -130,3 +130,24 @@ fn a_redirect_or_an_upgrade_is_no_lost_call() {
     let summary = audited(&Policy::default(), &[101, 302, 404].map(answered), true);
     assert_eq!((summary.lost_at_least, summary.lost_at_most), (1, 1));
 }
+
+/// The bounds for requests that are a second apart: each one's page, its key, and whether it was refused.
+fn lost_among(requests: &[(u8, u32, bool)]) -> (u64, u64) {
+    let (policy, names) = (Policy::default(), names());
+    let mut audit = Audit::new(&policy, &names, Vantage::CLIENT, vec![LogFile::default()]);
+    for (line, &(page, key, is_refused)) in (1..).zip(requests) {
+        let outcome = if is_refused { Outcome::Refused } else { Outcome::Success };
+        audit.push(Row { line, ..row(page.into(), Attempt::new(at(line * 1000), Caller::alone(KeyId(key)), outcome)) });
+    }
+    audit.rest();
+    let summary = audit.finish(true, || None);
+    (summary.lost_at_least, summary.lost_at_most)
+}
+
+#[test]
+fn a_poll_is_no_sure_retry_and_a_retry_may_change_its_key() {
+    let retried = [(1, 0, true), (1, 0, true), (1, 0, false)];
+    assert_eq!(lost_among(&retried), (0, 0));
+    assert_eq!(lost_among(&[&retried[..], &[(1, 0, false)]].concat()), (0, 2));
+    assert_eq!(lost_among(&[(1, 0, true), (1, 1, false)]), (0, 1));
+}
