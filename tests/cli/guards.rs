@@ -241,5 +241,18 @@ fn a_proxys_own_pause_is_not_the_upstreams() {
     pace.signal(Signal::STOP);
     std::thread::sleep(Duration::from_millis(1300));
     pace.signal(Signal::CONT);
-    pace.stop(Signal::TERM).exits(3).says("quotabench itself was paused");
+    let ended = pace.stop(Signal::TERM).exits(3).says("quotabench itself was paused");
+    assert!(!ended.stdout.contains("SERVER"), "{}", ended.stdout);
+}
+
+#[test]
+fn an_error_does_not_quote_a_secret_that_was_put_in_the_wrong_place() {
+    for (scenario, flags) in [
+        ("[api]\n[keys.k]\nvalue = 'Zq85xk'", ""),
+        ("[api]\nheaders = 'X: Zq85xk'", ""),
+        ("[api]", "--set keys.k=Zq85xk"),
+    ] {
+        let refused = Home::with_scenario(scenario).run(&format!("run scenario.toml {flags}")).exits(2);
+        assert!(!refused.stderr.contains("Zq85xk"), "{}", refused.stderr);
+    }
 }

@@ -87,9 +87,14 @@ impl fmt::Display for ScenarioError {
         if !self.field.0.is_empty() {
             write!(out, ": {}", printable(&self.field.to_string(), 200))?;
         }
-        write!(out, ": {}", printable(&self.message, 1000))?;
+        let is_private = self.field.0.iter().any(|name| ["keys", "headers", "query", "body"].contains(&name.as_str()));
+        let quoted = self.message.find("string \"").zip(self.message.rfind('"')).filter(|_| is_private);
+        let unquoted = quoted.map(|(start, end)| format!("{}text{}", &self.message[..start], &self.message[end + 1..]));
+        write!(out, ": {}", printable(unquoted.as_ref().unwrap_or(&self.message), 1000))?;
         match &self.line {
-            Some((number, text)) if !may_hold_secret(text) => write!(out, "\n  {number} | {}", printable(text, 120)),
+            Some((number, text)) if !is_private && !may_hold_secret(text) => {
+                write!(out, "\n  {number} | {}", printable(text, 120))
+            }
             _ => Ok(()),
         }
     }

@@ -8,7 +8,10 @@ use regex_lite::Regex;
 use crate::model::hash::hash;
 use crate::model::workload::Rows;
 
-const TOTALS: [&str; 12] = [
+const TOTALS: [&str; 15] = [
+    "gesamtergebnis",
+    "total général",
+    "total general",
     "total",
     "totals",
     "subtotal",
@@ -22,8 +25,8 @@ const TOTALS: [&str; 12] = [
     "totale",
     "totaal",
 ];
-const PLACEHOLDERS: [&str; 11] =
-    ["null", "(null)", "\\n", "nil", "none", "nan", "n/a", "undefined", "true", "false", "(blank)"];
+const PLACEHOLDERS: [&str; 12] =
+    ["null", "commit", "rollback", "\\n", "nil", "none", "nan", "n/a", "undefined", "true", "false", "blank"];
 /// A spreadsheet keeps this many digits of a number, and writes zeros for the rest.
 const KEPT_DIGITS: usize = 15;
 
@@ -55,6 +58,10 @@ pub fn odd_row(
         Some("looks like a total; remove it")
     } else if cells().any(|cell| cell.contains('\n') && cell.lines().skip(1).any(reads_as_row)) {
         Some("has a quote that takes in other rows; remove the quote, or the line breaks in that cell")
+    } else if header.iter().skip(record.len()).any(|name| !name.is_empty()) {
+        Some(
+            "has fewer cells than the header, as a note or the rest of a cell with a line break has; remove it or fill it up",
+        )
     } else if follows_gap && !places.iter().any(|&place| record.get(place).is_some_and(has_digit)) {
         Some("may be the title of a second table; keep one table in the file, with no empty row in it")
     } else {
@@ -108,10 +115,13 @@ fn damage(id: &str, name: &str) -> Option<String> {
     });
     let is_error = id.starts_with('#')
         && (id.ends_with(['!', '?']) || id.contains('/') || !has_digit(id) && id == id.to_uppercase());
+    // Such as `(3 rows)` and `<null>`. A GUID has braces.
+    let is_remark =
+        matches!(id.as_bytes(), [b'(', .., b')'] | [b'[', .., b']'] | [b'<', .., b'>']) && !id.contains('@');
     if id.is_empty() {
         Some(format!("has no `{name}`, and a delete with no id could remove everything"))
-    } else if is_error || is_among(&PLACEHOLDERS, id) || !id.contains(char::is_alphanumeric) {
-        Some(format!("has an `{name}` that is a placeholder or a spreadsheet's error; remove the row"))
+    } else if is_error || is_among(&PLACEHOLDERS, id) || is_remark || !id.contains(char::is_alphanumeric) {
+        Some(format!("has an `{name}` that is a placeholder, a remark or a spreadsheet's error; remove the row"))
     } else if !id.is_ascii()
         && id.contains(['\u{ad}', '\u{200b}', '\u{200c}', '\u{200d}', '\u{200e}', '\u{200f}', '\u{2060}', '\u{feff}'])
     {
@@ -158,6 +168,9 @@ fn odd_one_out<'a>(mut ids: impl ExactSizeIterator<Item = &'a str> + Clone) -> O
         && let Some(row) = ids.clone().position(is_note)
     {
         return Some(row);
+    }
+    if ids.clone().filter(|id| id.contains('@')).count() * 2 > ids.len() {
+        return ids.position(|id| !id.contains('@'));
     }
     // Boyer and Moore's vote finds the majority, if there is one.
     let vote = |(leader, own, lead): (&'a str, u64, usize), id: &'a str| match form(id) {
