@@ -148,7 +148,8 @@ fn no_process_outlives_a_check_however_it_ends() {
         let (home, ending) = (Home::with_scenario(SCENARIO), if signal.is_some() { "wait" } else { "exit" });
         let script =
             format!("sleep 100 & one=$!; {leaves_the_group} sleep 100 & echo $one $! > new; mv new ids; {ending}");
-        let running = check_script(&home, "", &script);
+        // The virtual clock may skip the sleeps before the signal comes.
+        let running = check_script(&home, if signal.is_some() { "--clock real" } else { "" }, &script);
         eventually(|| home.path("ids").exists());
         signal.inspect(|&signal| running.signal(signal));
         assert_eq!(running.wait().exits(code).json()["complete"], signal.is_none());

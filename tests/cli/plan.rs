@@ -132,6 +132,14 @@ fn an_interrupted_plan_claims_nothing() {
     eventually(|| home.path("plan").exists());
     let summary = running.stop(Signal::INT).exits(130).json();
     assert!(summary["complete"] == false && summary["plan"].is_null());
+
+    // As when the interrupt comes after the forecast.
+    let home = one_job("duration = '1m'", "rate = '1/s'\nmix.op = 1");
+    let mut summary = home.run("plan scenario.toml --json --out plan").says("FITS").json();
+    summary["complete"] = false.into();
+    home.write("plan/summary.json", summary.to_string());
+    let shown = home.run("report plan").says("INCOMPLETE");
+    assert!(!shown.stdout.contains("FITS"), "{}", shown.stdout);
 }
 
 #[test]

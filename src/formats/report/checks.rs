@@ -54,7 +54,16 @@ impl CheckLine {
 pub fn all(summary: &Summary) -> Vec<CheckLine> {
     let rules = summary.verdicts.iter().map(|(&name, finding)| rule(summary, name, finding));
     let deadlines = summary.jobs.iter().filter_map(|(name, job)| deadline(name, job));
-    rules.chain(summary.expectations.iter().map(expectation)).chain(deadlines).collect()
+    let is_excused = summary.was_paused() && summary.stopped.is_none();
+    let excused = |line: CheckLine| match line.status {
+        CheckStatus::Failed if is_excused => CheckLine {
+            status: CheckStatus::Undecided,
+            remark: format!("{}, but quotabench was paused", line.remark),
+            ..line
+        },
+        _ => line,
+    };
+    rules.chain(summary.expectations.iter().map(expectation)).chain(deadlines).map(excused).collect()
 }
 
 fn rule(summary: &Summary, rule: Rule, finding: &Finding) -> CheckLine {

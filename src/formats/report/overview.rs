@@ -197,6 +197,7 @@ pub fn trouble(summary: &Summary) -> Section {
             Fault::Local => (Tone::Warn, "LOCAL"),
             Fault::Cancelled => (Tone::Muted, "CANCELLED"),
             Fault::Connect | Fault::Tls => (Tone::Bad, "NETWORK"),
+            _ if summary.was_paused() => (Tone::Warn, "NO ANSWER"),
             _ => (Tone::Bad, "SERVER"),
         };
         Entry::new(tone, side, counted(times, "attempt"), fault.explanation())

@@ -38,7 +38,9 @@ pub fn lead(document: &mut Document, summary: &Summary, plan: &PlanSummary) {
     document.notices.extend((!differing.is_empty()).then(|| {
         format!("The simulation does not reproduce the log for {}. Check the limits, or correct the jobs in `traffic.toml` and plan that.", listed(differing, 3))
     }));
-    document.lead(headline(summary, plan, worse), sections);
+    // An interrupted search has ruled nothing in or out.
+    let headline = if summary.complete { headline(summary, plan, worse) } else { document.headline.clone() };
+    document.lead(headline, sections);
     document.sections.push(Section::new("Assumptions").terminal_only().list(&summary.assumptions));
 }
 
