@@ -112,6 +112,17 @@ fn fitted_limits_and_the_traffic_are_scenarios() {
 }
 
 #[test]
+fn a_fitted_limit_is_not_headlined_as_a_fact() {
+    let home = Home::new();
+    let requests = (0..30u32).map(|turn| {
+        let has_room = turn % 13 < 10;
+        (f64::from(turn) * 0.08, "sync", "/orders/17", usize::from(has_room), usize::from(!has_room))
+    });
+    home.write("log.csv", log(&requests.collect::<Vec<_>>()));
+    home.run("audit log.csv --out out").exits(1).says("by a fitted limit of").says("does not settle");
+}
+
+#[test]
 fn times_at_the_end_of_slow_requests_are_recognised() {
     let (home, mut text) = (Home::with_scenario(TWO_LIMITS), "timestamp,status,duration_ms,path\n".to_owned());
     for (burst, turn) in (0..6).flat_map(|burst| (0..7).map(move |turn| (burst, turn))) {

@@ -54,7 +54,13 @@ fn headline(usual: &Headline, summary: &Summary, audit: &AuditSummary) -> Headli
         return Headline { detail: audit.doubts.first().cloned(), ..Headline::new(Tone::Bad, "THROTTLED", sentence) };
     };
     let whose = if limit.refused == attempts.throttled { "all".to_owned() } else { count(limit.refused) };
-    let sentence = format!("{all}, {whose} by the limit \"{}\" ({}).", clipped(name, NAME), limit.quota);
+    let sentence = match &summary.fit {
+        None => format!("{all}, {whose} by the limit \"{}\" ({}).", clipped(name, NAME), limit.quota),
+        Some(fit) => {
+            let doubt = if fit.is_settled() { "" } else { ", which the log does not settle" };
+            format!("{all}, {whose} by a fitted limit of {}{doubt}.", limit.quota)
+        }
+    };
     let held = blame.used_by.first().filter(|_| summary.jobs.len() > 1).map(|(job, &held)| {
         if blame.contested == 0 && blame.used_by.len() > 1 {
             return "Under that limit, each job filled a budget of its own.".to_owned();
