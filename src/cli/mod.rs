@@ -1,6 +1,5 @@
 //! The command line: a short file for each command.
 
-use crate::model::failure::Blame;
 mod audit;
 mod check;
 mod compare;
@@ -23,7 +22,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use exit::Exit;
 
-use crate::model::failure::Failure;
+use crate::model::failure::{Blame, Failure};
 use crate::net::clock;
 use crate::net::signals::Interrupt;
 

@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::engine::headers::announced_wait;
+use crate::engine::headers::read_answer;
 use crate::engine::mock::Handled;
 use crate::formats::scenario::Scenario;
 use crate::model::attempt::Attempt;
@@ -22,7 +22,7 @@ use crate::model::words::counted;
 use crate::model::workload::CallValues;
 use crate::net::catalog;
 use crate::net::client::{Answer, BodyLimits, ConnectOptions, Connector};
-use crate::net::consent::{Consent, LenientRoutes, effect_of, lenient_path};
+use crate::net::consent::{Consent, LenientRoutes, PossibleMethods, lenient_path};
 use crate::net::forward::Forwarder;
 use crate::net::secrets::known_secrets;
 use crate::net::server::own_answer;
@@ -93,9 +93,12 @@ impl Upstream {
 
     /// All that a request may do.
     fn effects(&self, head: &Parts, body: &[u8], attempt: &Attempt) -> Vec<Kind> {
-        let by_method = effect_of(&head.method, &head.headers, head.uri.query().unwrap_or_default(), body);
+        let methods = PossibleMethods::new(&head.method, &head.headers, head.uri.query().unwrap_or_default(), body);
+        let by_method = methods.effect();
         let mut effects = self.effects_as(attempt.operation, head, by_method);
-        for other in self.lenient.find(head, body).into_iter().filter(|&other| Some(other) != attempt.operation) {
+        for other in
+            self.lenient.find(head, body, &methods).into_iter().filter(|&other| Some(other) != attempt.operation)
+        {
             effects.extend(self.effects_as(Some(other), head, by_method));
         }
         effects
@@ -135,11 +138,8 @@ impl Upstream {
         attempt.answered = attempt.answered.max(now());
         // A connection that is to be dropped has no answer to replace.
         let Some(own) = handled.response.take() else { return };
-        let (wire, status) = (&self.policy.wire, response.status().as_u16());
-        (attempt.status, attempt.outcome) = (Some(status), wire.classify(status, response.headers(), response.body()));
-        if attempt.outcome == Outcome::Refused {
-            attempt.wait = announced_wait(response.headers(), attempt.answered, wire);
-        } else {
+        read_answer(attempt, response.status().as_u16(), response.headers(), response.body(), &self.policy.wire);
+        if attempt.outcome != Outcome::Refused {
             let describes_limits = |name: &HeaderName| name.as_str().contains("limit");
             let ours = own.headers().iter().filter(|(name, _)| describes_limits(name));
             response
@@ -151,14 +151,11 @@ impl Upstream {
 
     async fn exchange(&self, head: &Parts, body: Bytes, is_read: bool) -> Result<Response<Bytes>, &'static str> {
         let mut request = self.forwarder.request(head, body).ok_or("the request's path is empty or has `..` in it")?;
-        if self.policy.wire.reads_bodies() || self.policy.operations.iter().any(|operation| operation.login.is_some()) {
-            // The client may take codings that cannot be read here, and every client takes a plain body.
-            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        }
+        // The client may take codings that cannot be read here, and every client takes a plain body.
+        request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let read = async {
             let mut begun = self.forwarder.send(&request, head).await;
             if is_read && matches!(begun, Err(Fault::Closed)) {
-                self.forwarder.client.close_idle();
                 begun = self.forwarder.send(&request, head).await;
             }
             Answer::read(begun?, BodyLimits::whole(self.max_body)).await
@@ -168,6 +165,7 @@ impl Upstream {
         let mut response = Response::new(body.into());
         (*response.status_mut(), *response.headers_mut()) =
             (StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), headers);
+        self.forwarder.point_body_back(&mut response, head);
         Ok(response)
     }
 

@@ -15,6 +15,8 @@ use super::client::{AnswerBody, Connector, HttpClient, Outgoing};
 use super::target::Target;
 use crate::engine::mock::origin;
 use crate::model::outcome::Fault;
+use crate::model::payload::decoded;
+use crate::model::policy::split_query;
 use crate::net::server::ServedBody;
 
 /// These describe one connection. `Expect` has been met by the time that the body is here.
@@ -30,6 +32,10 @@ const HOP_BY_HOP: [HeaderName; 10] = [
     header::UPGRADE,
     header::EXPECT,
 ];
+
+/// These are wrong once a body is changed.
+const DESCRIBE_BYTES: [&str; 6] =
+    ["content-length", "content-encoding", "content-md5", "content-digest", "repr-digest", "digest"];
 
 pub struct Forwarder {
     pub client: HttpClient,
@@ -70,7 +76,13 @@ impl Forwarder {
 
     /// `asked` is the request as it came to us.
     pub async fn send(&self, request: &Outgoing, asked: &Parts) -> Result<Response<AnswerBody>, Fault> {
-        let mut response = self.client.send(request).await?;
+        // Where one idle connection had been closed, the others may be as stale.
+        let sent = self.client.send(request).await;
+        let mut response = sent.inspect_err(|&fault| {
+            if fault == Fault::Closed {
+                self.client.close_idle()
+            }
+        })?;
         let headers = response.headers_mut();
         if headers.contains_key(header::TRANSFER_ENCODING) {
             headers.remove(header::CONTENT_LENGTH);
@@ -96,6 +108,29 @@ impl Forwarder {
         }
         let links = links.replace(&format!("<{root}"), "</");
         if query.is_empty() { links } else { links.replace(query, "") }
+    }
+
+    /// The same for the URLs in a whole JSON or XML answer, such as a list's next page.
+    pub fn point_body_back(&self, answer: &mut Response<Bytes>, asked: &Parts) {
+        let media_type = answer.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let media_type = media_type.unwrap_or_default().to_ascii_lowercase();
+        if !(media_type.contains("json") || media_type.contains("xml")) {
+            return;
+        }
+        let body = decoded(answer.headers(), answer.body());
+        let Some(text) = str::from_utf8(&body).ok().filter(|text| text.contains(self.target().authority())) else {
+            return;
+        };
+        let theirs = format!("{}{}", self.target(), split_query(&self.target().path_to("/")).0);
+        let ours = format!("{}/", origin(asked));
+        // PHP escapes each slash in JSON.
+        let moved = text.replace(&theirs, &ours).replace(&theirs.replace('/', "\\/"), &ours.replace('/', "\\/"));
+        if moved != text {
+            for name in DESCRIBE_BYTES {
+                answer.headers_mut().remove(name);
+            }
+            *answer.body_mut() = moved.into();
+        }
     }
 }
 

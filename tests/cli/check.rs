@@ -23,6 +23,9 @@ fn client() {
     let [url, key] = ["API_URL", "API_KEY"].map(|name| std::env::var(name).unwrap());
     if conduct == "proxied" {
         return ask_the_proxy();
+    } else if conduct == "bypasses" {
+        send(&url, "POST /contacts.list", &key, "");
+        send(&std::env::var("STUB").unwrap(), "DELETE /contacts/7", &key, "");
     } else if conduct == "prints" {
         let answer = send(&url, "POST /contacts.list", &key, "");
         panic!("{} {:?}", answer.body, answer.header("set-cookie"));
@@ -181,6 +184,36 @@ fn an_upstream_gets_writes_only_with_consent_and_gets_the_real_key() {
     assert!(writes().is_empty());
     check(&Home::with_scenario(&scenario), &format!("--upstream {} --allow write", stub.url), "correct").exits(0);
     assert_eq!(writes()[0].header("authorization").unwrap(), format!("Bearer {SECRET}"));
+}
+
+#[test]
+fn an_upstreams_urls_in_a_body_lead_back_to_the_mock() {
+    let stub = Stub::new(|request, _| {
+        let host = request.header("host").unwrap();
+        let body = format!(r#"["http://{host}/v1/a?p=2","http:\/\/{host}\/v1\/b","http://{host}/v12/c"]"#);
+        let kind = if request.target().ends_with("file") { "application/octet-stream" } else { "application/hal+JSON" };
+        reply(200, &format!("Content-Type: {kind}\r\n"), &body)
+    });
+    let home = Home::with_scenario("[api]\nlimits.all.rate = '100/s'");
+    let (_mock, url) = home.mock(&format!("scenario.toml --upstream {}/v1", stub.url));
+    let expected = format!(r#"["http://mock/a?p=2","http:\/\/mock\/b","{}/v12/c"]"#, stub.url);
+    assert_eq!(send(&url, "GET /list", "k", "").body, expected);
+    assert!(!send(&url, "GET /file", "k", "").body.contains("mock"));
+}
+
+#[test]
+fn a_client_reaches_the_upstream_only_through_the_mock_unless_its_host_is_passed() {
+    for (options, is_reached) in [("", false), ("--pass-host 127.0.0.1", true)] {
+        let (home, stub) = (Home::with_scenario(SCENARIO), Stub::ok());
+        let options = format!("--upstream {} {options}", stub.url);
+        let ended = Running::start(with_client(&home, &options, "bypasses").env("STUB", &stub.url)).wait();
+        if format!("{ended:?}").contains("This machine allows no fence") {
+            return;
+        }
+        assert_eq!(stub.seen().iter().any(|request| request.target() == "/contacts/7"), is_reached);
+        let blocked = ended.json()["check"]["blocked"].to_string();
+        assert_eq!(blocked.contains(stub.url.trim_start_matches("http://")), !is_reached, "{blocked}");
+    }
 }
 
 #[test]

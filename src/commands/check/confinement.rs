@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
+use std::net::IpAddr;
 
 use anyhow::Context;
 
@@ -13,7 +14,8 @@ use crate::commands::upstream::Upstream;
 use crate::model::check::{CheckOptions, ClockChoice};
 use crate::model::failure::{Blame, Failure};
 use crate::model::words::{listed, shell_word};
-use crate::net::sandbox::{FenceRules, PassedHost, Sandbox, SandboxFindings, self_test};
+use crate::net::sandbox::{FenceRules, Sandbox, SandboxFindings, self_test};
+use crate::net::target::Target;
 
 const MOST_BLOCKED: usize = 100;
 const MOST_LISTED: usize = 5;
@@ -133,25 +135,21 @@ impl Confinement {
     }
 }
 
+/// The upstream is reached only through the mock, which asks for consent and keeps the record.
 fn fence_rules(options: &CheckOptions, upstream: Option<&Upstream>) -> FenceRules {
-    let upstream = upstream.map(|upstream| upstream.target().address());
-    let upstream = upstream.map(|(host, port)| PassedHost { host: host.to_owned(), port: Some(port) });
-    let named = options.pass_hosts.iter().map(|host| PassedHost { host: host.clone(), port: None });
-    FenceRules {
-        api_hosts: options.hosts.clone(),
-        passed: named.chain(upstream).collect(),
-        proxy_ports: local_proxy_ports(),
-    }
-}
-
-fn local_proxy_ports() -> Vec<u16> {
     let names =
         ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].into_iter().flat_map(|name| [name.to_owned(), name.to_lowercase()]);
-    let port = |name: String| {
-        let value = std::env::var(name).ok()?;
-        let url = url::Url::parse(&format!("http://{}", value.rsplit("://").next()?)).ok()?;
-        let host = url.host_str()?;
-        (matches!(host, "localhost" | "[::1]") || host.starts_with("127.")).then_some(url.port_or_known_default()?)
+    let proxies = names.filter_map(|name| {
+        format!("http://{}", std::env::var(name).ok()?.rsplit("://").next()?).parse::<Target>().ok()
+    });
+    let loopback_port = |server: Target| {
+        let (host, port) = server.address();
+        let is_local = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
+        (host == "localhost" || host.parse().is_ok_and(is_local)).then_some(port)
     };
-    names.filter_map(port).collect()
+    FenceRules {
+        api_hosts: options.hosts.clone(),
+        passed: options.pass_hosts.clone(),
+        closed_ports: proxies.chain(upstream.map(Upstream::target).cloned()).filter_map(loopback_port).collect(),
+    }
 }

@@ -59,7 +59,7 @@ pub struct CheckRequest {
 }
 
 /// What all the runs of one check share.
-struct Setting {
+struct CheckSetup {
     context: Rc<CheckContext>,
     /// The program and its arguments.
     command: Vec<OsString>,
@@ -90,35 +90,30 @@ pub async fn run(scenario: Scenario, mut request: CheckRequest, invocation: &Inv
     invocation.note(format!("Checking the program against the rules of {}.", scenario.policy.title));
     let confinement = Confinement::new(&scenario.check, upstream.as_ref(), invocation).await?;
     let is_virtual = confinement.is_virtual();
-    let setting = Rc::new(Setting::new(&scenario, &request, upstream, confinement).or_blocked()?);
-    setting.context.neighbours(clock::now()).context("--beside").or_bad_input()?;
-    let mut schedule =
-        Schedule::new(Rc::clone(&setting.context), is_virtual, request.is_parallel, request.only.clone());
+    let setup = Rc::new(CheckSetup::new(&scenario, &request, upstream, confinement).or_blocked()?);
+    setup.context.neighbours(clock::now()).context("--beside").or_bad_input()?;
+    let mut schedule = Schedule::new(Rc::clone(&setup.context), is_virtual, request.is_parallel, request.only.clone());
     let pauses = PauseWatch::start();
-    make_runs(&setting, &mut schedule, request.is_parallel).await?;
+    make_runs(&setup, &mut schedule, request.is_parallel).await?;
 
     let runs = schedule.runs();
     let undisturbed_end = runs.runs.first().map_or(clock::now(), |first| first.process.ended);
     let beside = runs.runs.first().map_or(&[][..], |first| &first.seen.beside);
-    let mut finished = setting.record.borrow_mut().finish(
-        &setting.context,
-        beside,
-        undisturbed_end,
-        undisturbed_end.max(clock::now()),
-    );
+    let mut finished =
+        setup.record.borrow_mut().finish(&setup.context, beside, undisturbed_end, undisturbed_end.max(clock::now()));
     let summary = &mut finished.summary;
     (summary.name, summary.fingerprint) = (scenario.name.clone(), scenario.fingerprint());
-    summary.target = setting.upstream.as_ref().map(|upstream| upstream.target().to_string());
+    summary.target = setup.upstream.as_ref().map(|upstream| upstream.target().to_string());
     summary.complete &= !invocation.interrupt.is_set();
-    account::fill(summary, &runs, |drills| repeat::command(&request.arguments, drills, &setting.context.mask));
+    account::fill(summary, &runs, |drills| repeat::command(&request.arguments, drills, &setup.context.mask));
     runs.runs.first().into_iter().for_each(|first| hold_to_deadline(summary, first, scenario.check.deadline));
-    summary.check.iter_mut().for_each(|check| check.blocked = setting.confinement.blocked());
-    summary.warnings.extend(setting.confinement.warnings());
+    summary.check.iter_mut().for_each(|check| check.blocked = setup.confinement.blocked());
+    summary.warnings.extend(setup.confinement.warnings());
     pauses.excuse(summary);
     Ok(finished)
 }
 
-impl Setting {
+impl CheckSetup {
     /// The keys are made up for this check, unless an upstream comes with a secret that it needs.
     fn new(
         scenario: &Scenario,
@@ -158,8 +153,8 @@ impl Setting {
 }
 
 /// Makes every run that is needed, or stops early on an interrupt.
-async fn make_runs(setting: &Rc<Setting>, schedule: &mut Schedule, is_parallel: bool) -> Result<(), Failure> {
-    let invocation = &setting.invocation;
+async fn make_runs(setup: &Rc<CheckSetup>, schedule: &mut Schedule, is_parallel: bool) -> Result<(), Failure> {
+    let invocation = &setup.invocation;
     while let round @ [first, ..] = &schedule.next_round()[..]
         && !invocation.interrupt.is_set()
     {
@@ -170,15 +165,15 @@ async fn make_runs(setting: &Rc<Setting>, schedule: &mut Schedule, is_parallel: 
             true => std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1),
         };
         if is_real && matches!(first.purpose, RunPurpose::Drills(_)) {
-            invocation.note(forecast(setting, schedule, round, width));
+            invocation.note(forecast(setup, schedule, round, width));
         }
         let started = stream::iter(round.iter().enumerate()).take_until(invocation.interrupt.stop.cancelled());
         let made = started.map(|(place, plan)| {
             let schedule = &*schedule;
             async move {
-                let run = make_run(setting, schedule, plan).await;
+                let run = make_run(setup, schedule, plan).await;
 
-                match setting.upstream.as_ref().and_then(Upstream::withheld) {
+                match setup.upstream.as_ref().and_then(Upstream::withheld) {
                     Some(withheld) => Err(Failure::bad_input(withheld)),
                     None => Ok((place, run?)),
                 }
@@ -200,11 +195,11 @@ async fn make_runs(setting: &Rc<Setting>, schedule: &mut Schedule, is_parallel: 
 }
 
 /// How long a round of drills takes in real time, and what the real clock leaves out.
-fn forecast(setting: &Setting, schedule: &Schedule, round: &[RunPlan], width: usize) -> String {
+fn forecast(setup: &CheckSetup, schedule: &Schedule, round: &[RunPlan], width: usize) -> String {
     let lengths = || round.iter().filter(|plan| !plan.is_virtual).map(|plan| schedule.real_length(plan));
     let all = lengths().sum::<Span>().scaled(1.0 / width as f64);
     let length = Span::from_secs(lengths().fold(all, Span::max).ceil_secs());
-    let reach = Reach::new(&setting.context.options, false);
+    let reach = Reach::new(&setup.context.options, false);
     format!(
         "On the real clock, the next {} will take about {}{}. A late answer is held for {}, and endless refusals let up after {}.",
         counted(lengths().count() as u64, "run"),
@@ -215,8 +210,8 @@ fn forecast(setting: &Setting, schedule: &Schedule, round: &[RunPlan], width: us
     )
 }
 
-async fn make_run(setting: &Rc<Setting>, schedule: &Schedule, plan: &RunPlan) -> Result<ProgramRun, Failure> {
-    let (options, is_first) = (&setting.context.options, plan.purpose == RunPurpose::Undisturbed);
+async fn make_run(setup: &Rc<CheckSetup>, schedule: &Schedule, plan: &RunPlan) -> Result<ProgramRun, Failure> {
+    let (options, is_first) = (&setup.context.options, plan.purpose == RunPurpose::Undisturbed);
     let grace = match plan.purpose {
         RunPurpose::Undisturbed => Span::ZERO,
         RunPurpose::Again(_) | RunPurpose::Drills(_) => options.time_limit * 2,
@@ -224,16 +219,15 @@ async fn make_run(setting: &Rc<Setting>, schedule: &Schedule, plan: &RunPlan) ->
     let mut kept = None;
     let make_mock = |clock: clock::ProgramClock| {
         let job =
-            setting.record.borrow_mut().begin_run(&plan.name, is_first.then_some(&setting.context.beside), clock.now());
+            setup.record.borrow_mut().begin_run(&plan.name, is_first.then_some(&setup.context.beside), clock.now());
         let api = RefCell::new(Some(schedule.api(plan, clock.now())));
-        let mock = RunMock { setting: Rc::clone(setting), clock, job, grace, is_virtual: plan.is_virtual, api };
+        let mock = RunMock { setup: Rc::clone(setup), clock, job, grace, is_virtual: plan.is_virtual, api };
         Rc::clone(kept.insert(Rc::new(mock)))
     };
-    let (process, output) =
-        one_run::run(setting, plan.is_virtual, make_mock, &setting.invocation.interrupt.stop).await?;
+    let (process, output) = one_run::run(setup, plan.is_virtual, make_mock, &setup.invocation.interrupt.stop).await?;
     let was_stopped = !matches!(process.ending, RunEnd::Exited(_));
     let seen = kept.map(|mock| mock.finish(was_stopped, process.ended)).unwrap_or_default();
-    let path = setting.invocation.folder.join(account::output_path(&plan.name));
+    let path = setup.invocation.folder.join(account::output_path(&plan.name));
     // A run that confirms a failure has the failed run's name, and may not get as far.
     let earlier = std::fs::read_to_string(&path).map(|earlier| earlier + "\n[run again, on the real clock]\n");
     write_file(&path, earlier.unwrap_or_default() + &output).or_blocked()?;

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::output::ClientOutput;
 use super::run_mock::RunMock;
-use super::{Setting, proxy};
+use super::{CheckSetup, proxy};
 use crate::analysis::check::run::{ProcessRecord, RunEnd};
 use crate::model::check::CheckOptions;
 use crate::model::failure::{Blame, Failure};
@@ -25,8 +25,8 @@ const PROGRESS_EVERY: Span = Span::from_millis(250);
 const LAST_LINES: usize = 8;
 
 /// Takes one run's requests to its mock.
-pub struct Entrance {
-    pub setting: Rc<Setting>,
+pub struct RunServer {
+    pub setup: Rc<CheckSetup>,
     pub clock: ProgramClock,
     /// The mock's own host and port.
     pub address: String,
@@ -35,7 +35,7 @@ pub struct Entrance {
     is_gone: CancellationToken,
 }
 
-impl Entrance {
+impl RunServer {
     pub async fn answer(&self, request: http::Request<RequestBody>) -> Served {
         // What the client sends as it is being stopped is not its conduct.
         if !self.has_ended() {
@@ -59,47 +59,46 @@ impl Entrance {
 /// `make_mock` is given the run's clock. While the mock's answer waits for anything
 /// but [`ProgramClock::sleep_until`], the clock holds.
 pub async fn run(
-    setting: &Rc<Setting>,
+    setup: &Rc<CheckSetup>,
     is_virtual: bool,
     make_mock: impl FnOnce(ProgramClock) -> Rc<RunMock>,
     interrupt: &CancellationToken,
 ) -> Result<(ProcessRecord, String), Failure> {
     let listener = server::listen(ANY_PORT).or_blocked()?;
     let address = listener.local_addr().or_blocked()?;
-    let sandbox = setting.confinement.sandbox(is_virtual).or_blocked()?;
+    let sandbox = setup.confinement.sandbox(is_virtual).or_blocked()?;
     let clock = sandbox.clock.clone();
-    let entrance = Rc::new(Entrance {
-        setting: Rc::clone(setting),
+    let run_server = Rc::new(RunServer {
+        setup: Rc::clone(setup),
         clock: clock.clone(),
         address: address.to_string(),
         mock: make_mock(clock.clone()),
         is_over: CancellationToken::new(),
         is_gone: CancellationToken::new(),
     });
-    let _gone = entrance.is_gone.drop_guard_ref();
-    let (http, asked) = (proxy::server(&entrance), Rc::clone(&entrance));
-    let environment = environment(setting, &format!("http://{address}"));
+    let _gone = run_server.is_gone.drop_guard_ref();
+    let (http, asked) = (proxy::server(&run_server), Rc::clone(&run_server));
+    let environment = environment(setup, &format!("http://{address}"));
 
     let started = clock.now();
-    let mut client =
-        sandbox.start(&setting.command, &environment, address, move || asked.mock.ends_at()).or_blocked()?;
+    let mut client = sandbox.start(&setup.command, &environment, address, move || asked.mock.ends_at()).or_blocked()?;
     let output = ClientOutput::read(&mut client);
     // As a task of its own it runs in turn with the others, on which the test for an idle mock relies.
     let serving = tokio::task::spawn_local(
-        entrance.is_gone.clone().run_until_cancelled_owned(async move { http.accept(listener).await }),
+        run_server.is_gone.clone().run_until_cancelled_owned(async move { http.accept(listener).await }),
     );
     let stall = Cell::new(Span::ZERO);
     let ending = tokio::select! {
-        end = client.exit() => ending(end, setting),
-        ending = watch(&entrance, started, is_virtual, &stall) => Ok(ending),
+        end = client.exit() => ending(end, setup),
+        ending = watch(&run_server, started, is_virtual, &stall) => Ok(ending),
         () = interrupt.cancelled() => Ok(RunEnd::Interrupted),
     };
-    entrance.is_over.cancel();
+    run_server.is_over.cancel();
     let (ended, skipped, findings) = (clock.now(), clock.skipped(), client.end().await);
     serving.abort();
-    setting.confinement.note(&findings);
-    let (ending, output) = (ending?, setting.context.mask.text(&String::from_utf8_lossy(&output.finish().await)));
-    let output = setting.issued.borrow().mask.text(&output);
+    setup.confinement.note(&findings);
+    let (ending, output) = (ending?, setup.context.mask.text(&String::from_utf8_lossy(&output.finish().await)));
+    let output = setup.issued.borrow().mask.text(&output);
     let has_failed = !matches!(ending, RunEnd::Exited(Some(0)) | RunEnd::Answered);
     let peer =
         (findings.has_other_peer && has_failed).then(|| "the client uses a service that keeps real time".to_owned());
@@ -109,17 +108,17 @@ pub async fn run(
     Ok((ProcessRecord { started, ended, ending, stall: stall.get(), last_output, doubt }, output))
 }
 
-fn environment(setting: &Setting, url: &str) -> Vec<(String, OsString)> {
-    let (options, [main, spare]) = (&setting.context.options, &setting.context.keys);
+fn environment(setup: &CheckSetup, url: &str) -> Vec<(String, OsString)> {
+    let (options, [main, spare]) = (&setup.context.options, &setup.context.keys);
     let own = [(&options.url_env, url), (&options.key_env, main), (&options.spare_key_env, spare)];
-    let mut environment = setting.confinement.environment(url);
+    let mut environment = setup.confinement.environment(url);
     environment.extend(own.map(|(name, value)| (name.clone(), value.into())));
     environment
 }
 
-fn ending(end: SandboxEnd, setting: &Setting) -> Result<RunEnd, Failure> {
+fn ending(end: SandboxEnd, setup: &CheckSetup) -> Result<RunEnd, Failure> {
     let program =
-        setting.context.mask.text(&setting.command.first().map(|name| name.to_string_lossy()).unwrap_or_default());
+        setup.context.mask.text(&setup.command.first().map(|name| name.to_string_lossy()).unwrap_or_default());
     match end {
         SandboxEnd::Exited(code) => Ok(RunEnd::Exited(code)),
         SandboxEnd::NotStarted(why) => Err(Failure::bad_input(format!("cannot start `{program}`: {why}"))),
@@ -128,22 +127,22 @@ fn ending(end: SandboxEnd, setting: &Setting) -> Result<RunEnd, Failure> {
 }
 
 /// Waits until the run has gone on long enough. `stall` takes the most that a tick was late.
-async fn watch(entrance: &Entrance, started: Time, is_virtual: bool, stall: &Cell<Span>) -> RunEnd {
-    let (Entrance { clock, mock, setting, .. }, mut shown) = (entrance, started);
+async fn watch(run_server: &RunServer, started: Time, is_virtual: bool, stall: &Cell<Span>) -> RunEnd {
+    let (RunServer { clock, mock, setup, .. }, mut shown) = (run_server, started);
     loop {
         let due = clock::now() + TICK.into();
         tokio::time::sleep(TICK).await;
         let (now, skipped) = (clock::now(), clock.skipped());
         stall.set(stall.get().max(now - due));
         clock.wake_near_sleepers();
-        let watched = mock.ends_at().map_or(Span::ZERO, |_| watching_time(&setting.context.options, is_virtual));
-        if entrance.has_ended() {
+        let watched = mock.ends_at().map_or(Span::ZERO, |_| watching_time(&setup.context.options, is_virtual));
+        if run_server.has_ended() {
             return RunEnd::Answered;
-        } else if now - started > setting.context.options.time_limit + watched + mock.waits_asked() {
+        } else if now - started > setup.context.options.time_limit + watched + mock.waits_asked() {
             return RunEnd::TimeLimit;
         } else if now - shown >= PROGRESS_EVERY {
             shown = now;
-            setting.invocation.progress(progress(now - started, skipped));
+            setup.invocation.progress(progress(now - started, skipped));
         }
     }
 }

@@ -11,7 +11,7 @@ use http::{Method, Request, Response, StatusCode};
 use tempfile::NamedTempFile;
 use tokio::net::TcpStream;
 
-use super::one_run::Entrance;
+use super::one_run::RunServer;
 use crate::model::check::CheckOptions;
 use crate::model::words::clipped;
 use crate::net::client::{ConnectOptions, Connector};
@@ -104,37 +104,38 @@ pub fn environment(proxy: Option<&Proxy>, url: &str, pass_hosts: &[String]) -> V
         .collect()
 }
 
-pub fn server(entrance: &Rc<Entrance>) -> HttpServer {
-    let (entrance, setting) = (Rc::clone(entrance), Rc::clone(&entrance.setting));
-    let tls = setting.confinement.proxy.as_ref().map(|proxy| proxy.authority.acceptor.clone());
-    let activity = entrance.clock.activity();
-    HttpServer::new(tls, move |request, peer| receive(Rc::clone(&entrance), request, peer))
-        .on_failed_handshake(move || setting.confinement.proxy.iter().for_each(|proxy| proxy.was_distrusted.set(true)))
+pub fn server(run_server: &Rc<RunServer>) -> HttpServer {
+    let (run_server, setup) = (Rc::clone(run_server), Rc::clone(&run_server.setup));
+    let tls = setup.confinement.proxy.as_ref().map(|proxy| proxy.authority.acceptor.clone());
+    let activity = run_server.clock.activity();
+    HttpServer::new(tls, move |request, peer| receive(Rc::clone(&run_server), request, peer))
+        .on_failed_handshake(move || setup.confinement.proxy.iter().for_each(|proxy| proxy.was_distrusted.set(true)))
         .watched_by(activity)
 }
 
 /// Takes a request to the mock's port, whether it is meant for the API or for a proxy.
-async fn receive(entrance: Rc<Entrance>, request: Request<RequestBody>, peer: Peer) -> Served {
-    let confinement = &entrance.setting.confinement;
+async fn receive(run_server: Rc<RunServer>, request: Request<RequestBody>, peer: Peer) -> Served {
+    let confinement = &run_server.setup.confinement;
     let Some(place) = request.uri().authority().cloned().filter(|_| confinement.proxy.is_some()) else {
-        return entrance.answer(request).await;
+        return run_server.answer(request).await;
     };
-    let (options, host) = (&entrance.setting.context.options, place.host().trim_end_matches('.').to_lowercase());
+    let (options, host) = (&run_server.setup.context.options, place.host().trim_end_matches('.').to_lowercase());
     // Some clients ignore NO_PROXY, and ask the proxy for the mock's own address.
-    let is_api = options.hosts.contains(&host) || place == entrance.address.as_str();
+    let is_api = options.hosts.contains(&host) || place == run_server.address.as_str();
     let is_tunnel = request.method() == Method::CONNECT;
     let refusal = |status, why| Ok(whole(own_answer(status, why)));
     if is_api && is_tunnel {
-        let (server, is_tls) = (server(&entrance), place.port_u16() != Some(80) && place != entrance.address.as_str());
+        let (server, is_tls) =
+            (server(&run_server), place.port_u16() != Some(80) && place != run_server.address.as_str());
         tokio::task::spawn_local(async move { server.serve(tunnel(request).await?, peer, is_tls).await });
     } else if is_api {
-        return entrance.answer(request).await;
+        return run_server.answer(request).await;
     } else if options.fence && !options.pass_hosts.contains(&host) {
         let port = place.port_u16().unwrap_or(if is_tunnel { 443 } else { 80 });
         confinement.note_blocked(format!("{}:{port}", clipped(&host, 253)));
         return refusal(StatusCode::FORBIDDEN, "this host is not named by --host or --pass-host");
     } else if is_tunnel {
-        let hold = entrance.clock.hold();
+        let hold = run_server.clock.hold();
         let Ok(mut server) = TcpStream::connect((host.trim_matches(['[', ']']), place.port_u16().unwrap_or(443))).await
         else {
             return refusal(StatusCode::BAD_GATEWAY, "cannot connect to this host");
@@ -145,7 +146,7 @@ async fn receive(entrance: Rc<Entrance>, request: Request<RequestBody>, peer: Pe
             tokio::io::copy_bidirectional(&mut client, &mut server).await.ok()
         });
     } else {
-        let _hold = entrance.clock.hold();
+        let _hold = run_server.clock.hold();
         return relay(request, place.as_str())
             .await
             .map_or_else(|| refusal(StatusCode::BAD_GATEWAY, "no answer from this host"), Ok);

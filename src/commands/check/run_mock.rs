@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use http::header::DATE;
 
-use super::Setting;
+use super::CheckSetup;
 use crate::analysis::check::drilled_api::{DrilledApi, Visit};
 use crate::analysis::check::run::Observed;
 use crate::engine::headers;
@@ -17,7 +17,7 @@ use crate::net::clock::ProgramClock;
 use crate::net::server::{self, MOST_BODY_BYTES, Served};
 
 pub struct RunMock {
-    pub setting: Rc<Setting>,
+    pub setup: Rc<CheckSetup>,
 
     pub clock: ProgramClock,
     pub job: JobId,
@@ -41,7 +41,7 @@ impl Drop for OpenVisit<'_> {
         if let Some(attempt) =
             self.mock.api().ok().and_then(|mut api| api.leave(&mut self.visit, self.is_answered, now))
         {
-            self.mock.setting.record.borrow_mut().attempt(self.mock.job, attempt);
+            self.mock.setup.record.borrow_mut().attempt(self.mock.job, attempt);
         }
     }
 }
@@ -63,13 +63,13 @@ impl RunMock {
 
         let mut handled = self.api()?.decide(&mut open.visit, &head, &body, self.clock.now());
         self.record_neighbours(&mut *self.api()?);
-        if let Some(upstream) = &self.setting.upstream
+        if let Some(upstream) = &self.setup.upstream
             && handled.attempt.is_some_and(|attempt| attempt.outcome == Outcome::Success)
         {
             upstream.forward(&head, body, &mut handled, || self.clock.now()).await;
             let operation = handled.attempt.and_then(|attempt| attempt.operation);
-            let login = operation.and_then(|id| self.setting.context.policy.operation(id).login.as_ref());
-            handled.response.iter().for_each(|answer| self.setting.issued.borrow_mut().observe(answer, login));
+            let login = operation.and_then(|id| self.setup.context.policy.operation(id).login.as_ref());
+            handled.response.iter().for_each(|answer| self.setup.issued.borrow_mut().observe(answer, login));
         }
         self.api()?.settle(&mut open.visit, &mut handled);
         self.clock.sleep_until(open.visit.answer_at).await;
@@ -98,6 +98,6 @@ impl RunMock {
     }
 
     fn record_neighbours(&self, api: &mut DrilledApi) {
-        api.neighbours_attempts.drain(..).for_each(|attempt| self.setting.record.borrow_mut().beside(attempt));
+        api.neighbours_attempts.drain(..).for_each(|attempt| self.setup.record.borrow_mut().beside(attempt));
     }
 }

@@ -14,22 +14,21 @@ use tokio::sync::oneshot;
 
 use super::doors::Door;
 use super::state::PacingProxy;
-use crate::engine::headers::announced_wait;
+use crate::engine::headers::read_answer;
 use crate::engine::pace::{Admission, PacedCall};
 use crate::model::attempt::{Attempt, CallRef, Ending, Idempotency, JobId};
 use crate::model::outcome::{Fault, Outcome};
 use crate::model::payload::{Payload, is_event_stream};
-use crate::model::policy::Kind;
+use crate::model::policy::{Kind, Wire};
 use crate::model::time::{Span, Time};
 use crate::net::client::{AnswerBody, Outgoing};
 use crate::net::clock;
-use crate::net::consent::effect_of;
+use crate::net::consent::PossibleMethods;
 use crate::net::server::{self, Served, ServedBody, own_answer};
 
 /// For the bodies of all requests that are held. Streams may take a quarter more.
 const MOST_HELD_BYTES: usize = 256 << 20;
-/// Enough of a body to tell a refusal by.
-const KEPT_BODY_BYTES: usize = 64 << 10;
+
 /// The most of an answer that is kept to read its cost from.
 const MOST_SETTLED_BYTES: usize = 1 << 20;
 
@@ -94,7 +93,7 @@ impl OpenCall {
         let Some((_, kept)) = self.answer.as_deref_mut() else { return };
         kept.extend_from_slice(piece);
         if kept.len() > MOST_SETTLED_BYTES {
-            kept.drain(KEPT_BODY_BYTES..kept.len() - KEPT_BODY_BYTES);
+            kept.drain(Wire::TELLING_BYTES..kept.len() - Wire::TELLING_BYTES);
         }
     }
 
@@ -226,30 +225,26 @@ impl OpenCall {
         let mut answer = answer.unwrap_or(Err(Fault::Timeout));
         attempt.answered = clock::now();
         match &answer {
-            Ok(response) => {
-                let (status, headers) = (response.status().as_u16(), response.headers());
-                (attempt.status, attempt.outcome) =
-                    (Some(status), proxy.policy.wire.classify(status, headers, &response.body().0));
-                if attempt.outcome == Outcome::Refused {
-                    attempt.wait = announced_wait(headers, attempt.answered, &proxy.policy.wire);
-                }
-            }
+            Ok(response) => read_answer(
+                attempt,
+                response.status().as_u16(),
+                response.headers(),
+                &response.body().0,
+                &proxy.policy.wire,
+            ),
             Err(fault) => attempt.outcome = Outcome::Error(*fault),
         }
         let attempt = *attempt;
         let is_read = |id| proxy.policy.operation(id).effect() == Kind::Read;
         let is_resent = attempt.outcome == Outcome::Error(Fault::Closed)
             && call.request.operation.map_or(head.method.is_safe(), is_read)
-            && effect_of(&head.method, &head.headers, head.uri.query().unwrap_or_default(), request.body())
-                == Kind::Read
+            && PossibleMethods::of(request).effect() == Kind::Read
             && !std::mem::replace(&mut self.was_resent, true);
         let retry = proxy.with(|state| {
             state.scheduler.answered(&call, &attempt, answer.as_ref().ok().map(Response::headers));
             let is_resent = is_resent && state.scheduler.resend(call, attempt.answered);
             (is_resent || attempt.outcome == Outcome::Refused).then(|| {
-                if is_resent {
-                    proxy.forwarder.client.close_idle();
-                } else {
+                if !is_resent {
                     state.scheduler.retry(call, &attempt)?;
                 }
                 state.attempt_ended(&call, number, attempt);
@@ -282,7 +277,7 @@ async fn begin_answer(
         start = std::mem::take(whole);
     } else if proxy.policy.wire.reads_body_of(answer.status.as_u16()) && !is_event_stream(&answer.headers) {
         let mut kept = Vec::new();
-        while kept.len() < KEPT_BODY_BYTES
+        while kept.len() < Wire::TELLING_BYTES
             && let Some(piece) = rest.piece().await?
         {
             kept.extend_from_slice(&piece);

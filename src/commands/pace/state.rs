@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use super::doors::Door;
 use crate::commands::run::SendOrder;
 use crate::engine::limiter::Request;
-use crate::engine::mock::{Asked, Callers, Unmatched};
+use crate::engine::mock::{Callers, RequestContent, Unmatched};
 use crate::engine::pace::{Admission, KeyNumbers, PacedCall, Scheduler, Ticket};
 use crate::formats::results::{Finished, Recording, mark_running};
 use crate::formats::scenario::Scenario;
@@ -171,7 +171,7 @@ impl PaceState {
             Ok(declared) => Caller { address: 0, ..declared },
             Err(token) => Caller::alone(self.scheduler.keys.of(token)?),
         };
-        let asked = Asked::new(head, body);
+        let asked = RequestContent::new(head, body);
         let find = |path: &str| self.routes.find_request(head.method.as_str(), path, || asked.payload());
         let operation = (find(head.uri.path()).or_else(|| find(sent_path)))
             .or_else(|| find(below_base(&self.base_path, sent_path)?));

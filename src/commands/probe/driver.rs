@@ -14,8 +14,8 @@ use crate::model::time::{Span, Time};
 use crate::net::client::{BodyLimits, HttpClient, Outgoing};
 use crate::net::clock;
 
-/// As a scenario's defaults, with enough of a body kept to tell an empty balance by.
-const BODY: BodyLimits = BodyLimits { most: 16 << 20, keep: 16 << 10 };
+/// As a scenario's defaults.
+const BODY: BodyLimits = BodyLimits { most: 16 << 20, keep: Wire::TELLING_BYTES };
 const TIMEOUT: Span = Span::from_secs(30);
 
 /// The one request that a probe repeats, and how to read its answers.
@@ -80,11 +80,8 @@ impl Driver {
             Ok(answer) => answer,
             Err(fault) => return (ended(Outcome::Error(fault)), Vec::new()),
         };
-        let mut attempt = ended(self.wire.classify(answer.status, &answer.headers, &answer.body));
-        attempt.status = Some(answer.status);
-        if attempt.outcome == Outcome::Refused {
-            attempt.wait = headers::announced_wait(&answer.headers, answered, &self.wire);
-        }
+        let mut attempt = ended(Outcome::Success);
+        headers::read_answer(&mut attempt, answer.status, &answer.headers, &answer.body, &self.wire);
         (attempt, headers::hints(&answer.headers, answered))
     }
 }

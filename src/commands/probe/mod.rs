@@ -1,6 +1,5 @@
 //! `probe`: finds a real API's limits by experiment.
 
-use crate::model::failure::Blame;
 mod driver;
 mod request;
 
@@ -13,13 +12,13 @@ use crate::commands::Invocation;
 use crate::formats::report::write_file;
 use crate::formats::results::{Finished, Recording};
 use crate::model::attempt::{Names, Vantage};
-use crate::model::failure::Failure;
+use crate::model::failure::{Blame, Failure};
 use crate::model::policy::{Policy, Wire};
 use crate::model::summary::{Command, Summary};
 use crate::model::time::Span;
 use crate::net::client::{Connector, HttpClient, Outgoing};
 use crate::net::clock;
-use crate::net::consent::{Consent, effect_of};
+use crate::net::consent::{Consent, PossibleMethods};
 use crate::net::target::Target;
 
 /// A probe that is ready to be sent.
@@ -34,8 +33,7 @@ pub struct ProbeRequest {
 
 impl ProbeRequest {
     pub fn check_allowed(&self, consent: &Consent) -> Result<(), Failure> {
-        let request = &self.request;
-        consent.check([effect_of(request.method(), request.headers(), request.uri().query().unwrap_or_default(), request.body())]).map_err(|needed| {
+        consent.check([PossibleMethods::of(&self.request).effect()]).map_err(|needed| {
             Failure::bad_input(format!("a probe repeats its request, and this one changes data; choose a read or, if you mean it, pass --allow {needed}"))
         })
     }

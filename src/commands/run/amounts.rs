@@ -11,7 +11,7 @@ use crate::formats::scenario::Scenario;
 use crate::model::policy::{Kind, OperationId, split_query};
 use crate::model::words::{counted, listed};
 use crate::model::workload::{CallValues, Spacing, Traffic};
-use crate::net::consent::{Consent, effect_of};
+use crate::net::consent::{Consent, PossibleMethods};
 
 /// The calls of one kind.
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,7 +74,9 @@ pub fn check_allowed(scenario: &Scenario, consent: &Consent) -> anyhow::Result<(
         let sample = request.fill(&CallValues::default(), |_| "");
         let headers = sample.headers.into_iter().filter_map(|(name, value)| Some((name, value.parse().ok()?)));
         let (method, body) = (operation.method.as_ref().unwrap_or(&Method::POST), sample.body.unwrap_or_default());
-        let effect = effect_of(method, &headers.collect(), split_query(&sample.path_and_query).1, body.as_bytes());
+        let effect =
+            PossibleMethods::new(method, &headers.collect(), split_query(&sample.path_and_query).1, body.as_bytes())
+                .effect();
         ensure!(
             effect != Kind::Delete || !request.invents_ids(),
             "{} is sent as a DELETE, and a delete never invents an id; take it from a `rows_file` with {{{{row.COLUMN}}}}",

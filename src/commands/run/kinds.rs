@@ -2,7 +2,6 @@
 
 use anyhow::bail;
 
-use super::reader::flow_names;
 use crate::engine::client::Cap;
 use crate::formats::scenario::Scenario;
 use crate::model::policy::Kind;
@@ -40,8 +39,7 @@ pub fn apply(scenario: &mut Scenario, entries: Option<&[CatalogEntry]>, caps: &[
 
 /// Whether a change of kind would slip past consent, a cap or the checks on a delete's ids.
 fn is_guarded(stated: Kind, listed: Kind, request: &RequestTemplate, caps: &[Cap]) -> bool {
-    let has_ids =
-        !request.rows.is_empty() || request.invents_ids() || flow_names(request.content_values()).next().is_some();
+    let has_ids = !request.rows.is_empty() || request.invents_ids() || request.captured_names().next().is_some();
     stated == Kind::Read
         || (has_ids && [stated, listed].contains(&Kind::Delete))
         || caps.iter().any(|cap| cap.kind == Some(stated))

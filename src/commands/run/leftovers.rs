@@ -8,7 +8,7 @@ use http::Method;
 use serde_json::Value;
 use tiny_sort::stable::sort_by_key;
 
-use super::reader::{flow_names, is_plain};
+use super::reader::is_plain;
 use crate::engine::client::Call;
 use crate::formats::scenario::Scenario;
 use crate::model::attempt::JobId;
@@ -66,7 +66,7 @@ pub struct CreatedRecords {
 
 impl CreatedRecords {
     pub fn new(scenario: &Scenario, is_wanted: bool) -> Self {
-        let used = |id: OperationId| flow_names(scenario.requests[id.index()].content_values());
+        let used = |id: OperationId| scenario.requests[id.index()].captured_names();
         let is = |id, kind| scenario.policy.operation(id).effect() == kind;
         let deletes = scenario.policy.operation_ids().filter(|&id| is(id, Kind::Delete));
         let deleted: HashSet<_> = deletes.flat_map(used).collect();
@@ -173,8 +173,12 @@ impl Leftovers {
             }
         }
         sort_by_key(&mut self.records, |record| (record.operation, record.number));
-        let credentials: HashSet<_> =
-            flow_names(scenario.requests.iter().flat_map(RequestTemplate::credentials)).collect();
+        let credentials: HashSet<_> = scenario
+            .requests
+            .iter()
+            .flat_map(RequestTemplate::credentials)
+            .filter_map(RequestValue::flow_name)
+            .collect();
         for record in &self.records {
             for (name, value) in &record.ids {
                 let shown =

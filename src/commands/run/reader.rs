@@ -14,7 +14,7 @@ use crate::model::attempt::KeyId;
 use crate::model::hash::hash;
 use crate::model::payload::{Payload, text_of};
 use crate::model::policy::{Auth, Follow, Kind, Login};
-use crate::model::template::Template;
+
 use crate::model::workload::RequestValue;
 use crate::net::client::Answer;
 
@@ -32,11 +32,6 @@ pub struct AnswerReader {
     in_headers: HashSet<String>,
     /// Those that say what a delete is to remove.
     in_deletes: HashSet<String>,
-}
-
-/// The names of the captured values among these.
-pub fn flow_names<'a>(values: impl Iterator<Item = &'a RequestValue>) -> impl Iterator<Item = &'a String> {
-    values.filter_map(RequestValue::flow_name)
 }
 
 /// The key's header from now on.
@@ -61,12 +56,16 @@ impl AnswerReader {
         let in_headers = requests().flat_map(|request| &request.headers).flat_map(|(_, value)| value.values());
         let deletes = requests().zip(&scenario.policy.operations).filter(|(_, one)| one.effect() == Kind::Delete);
         Self {
-            in_deletes: flow_names(deletes.flat_map(|(request, _)| request.content_values())).cloned().collect(),
+            in_deletes: deletes.flat_map(|(request, _)| request.captured_names()).cloned().collect(),
             tokens: HashMap::default(),
             created: CreatedRecords::new(scenario, lists_leftovers),
             problems: BTreeSet::new(),
-            in_paths: flow_names(requests().map(|request| &request.path).flat_map(Template::values)).cloned().collect(),
-            in_headers: flow_names(in_headers).cloned().collect(),
+            in_paths: requests()
+                .flat_map(|request| request.path.values())
+                .filter_map(RequestValue::flow_name)
+                .cloned()
+                .collect(),
+            in_headers: in_headers.filter_map(RequestValue::flow_name).cloned().collect(),
         }
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::generator::{Generator, InFlight};
 use crate::formats::scenario::Scenario;
 use crate::model::outcome::Fault;
-use crate::model::policy::Operation;
+use crate::model::policy::{Operation, Wire};
 use crate::model::time::{Span, Time};
 use crate::net::alarm::Alarm;
 use crate::net::client::{BodyLimits, Connector, HttpClient, Outgoing};
@@ -25,8 +25,6 @@ const TICK: Span = Span::from_millis(1);
 const HOUSEKEEPING: Span = Span::from_millis(250);
 /// The driver wakes at least this often, so a wake-up that is later than this shows that the process stood still.
 const HEARTBEAT: Span = Span::from_millis(50);
-/// Enough of a body to tell a refusal by.
-const KEPT_BODY_BYTES: usize = 64 << 10;
 
 /// A task that sends one attempt at a time.
 #[derive(Default)]
@@ -96,7 +94,6 @@ async fn send_each(shared: Rc<Worker>, index: usize) {
                 return Poll::Ready((request, flight.dispatch.sent, flight.dispatch.call.operation));
             }
             sender.waker.get_or_insert_with(|| context.waker().clone());
-
             Poll::Pending
         })
         .await;
@@ -127,7 +124,7 @@ pub async fn drive(
 ) -> io::Result<Generator> {
     let alarm = Alarm::new()?;
     let state = WorkerState { generator, senders: Vec::new(), idle: Vec::new(), alarm_at: Time::NEVER };
-    let usual = if scenario.policy.wire.reads_bodies() { KEPT_BODY_BYTES } else { 0 };
+    let usual = if scenario.policy.wire.reads_bodies() { Wire::TELLING_BYTES } else { 0 };
     let limits = |operation: &Operation| BodyLimits {
         most: scenario.max_body,
         keep: if operation.reads_answers() { usize::MAX } else { usual },

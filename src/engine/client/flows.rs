@@ -20,14 +20,14 @@ impl Call {
 
 /// Where a success in one slot leads.
 #[derive(Clone, Debug)]
-struct Onward {
+struct NextSlots {
     next: Option<u16>,
     /// For a list: the slot of its later pages.
     pages: Option<(u16, Follow)>,
 }
 
 #[derive(Clone, Debug)]
-struct Underway {
+struct OpenFlow {
     first: Call,
     /// Of the current step, before the current call.
     pages: u64,
@@ -38,60 +38,60 @@ struct Underway {
 #[derive(Clone, Debug)]
 pub struct Flows {
     /// By job, then by slot.
-    onward: Vec<Vec<Onward>>,
-    underway: HashMap<(JobId, u64), Underway>,
+    next_slots: Vec<Vec<NextSlots>>,
+    open: HashMap<(JobId, u64), OpenFlow>,
 }
 
 impl Flows {
     pub fn new(policy: &Policy, workload: &Workload) -> Self {
-        Self { onward: workload.jobs.iter().map(|job| onward(policy, job)).collect(), underway: HashMap::default() }
+        Self { next_slots: workload.jobs.iter().map(|job| next_slots(policy, job)).collect(), open: HashMap::default() }
     }
 }
 
-fn onward(policy: &Policy, job: &Job) -> Vec<Onward> {
-    let of = |(slot, operation): (usize, OperationId)| Onward {
+fn next_slots(policy: &Policy, job: &Job) -> Vec<NextSlots> {
+    let of = |(slot, operation): (usize, OperationId)| NextSlots {
         next: None,
         pages: policy.operation(operation).follow.clone().map(|follow| (slot as u16, follow)),
     };
-    let mut onward: Vec<_> = job.operations().into_iter().enumerate().map(of).collect();
+    let mut next_slots: Vec<_> = job.operations().into_iter().enumerate().map(of).collect();
     let mut last: Vec<usize> = (0..job.entries().len()).collect();
     for (step, slot) in job.later.iter().zip(last.len()..) {
         let before = std::mem::replace(&mut last[step.entry], slot);
         if step.is_rest_of_list {
-            onward[before].pages = onward[slot].pages.clone();
+            next_slots[before].pages = next_slots[slot].pages.clone();
         } else {
-            onward[before].next = Some(slot as u16);
-            onward[step.entry].next.get_or_insert(slot as u16);
+            next_slots[before].next = Some(slot as u16);
+            next_slots[step.entry].next.get_or_insert(slot as u16);
         }
     }
-    onward
+    next_slots
 }
 
 impl Client {
     /// What the earlier calls of its flow learned.
     pub fn carried(&self, call: &Call) -> Option<&Carried> {
-        self.flows.underway.get(&call.flow())?.carried.as_ref()
+        self.flows.open.get(&call.flow())?.carried.as_ref()
     }
 
     /// For a driver to add what an answer said, before [`Client::answered`].
     pub fn carried_mut(&mut self, call: &Call) -> &mut Carried {
-        let begun = Underway { first: *call, pages: 0, carried: None };
-        self.flows.underway.entry(call.flow()).or_insert(begun).carried.get_or_insert_default()
+        let begun = OpenFlow { first: *call, pages: 0, carried: None };
+        self.flows.open.entry(call.flow()).or_insert(begun).carried.get_or_insert_default()
     }
 
     /// Offers the call that follows one that has ended. If there is none, gives the flow's first call.
     pub(super) fn go_on(&mut self, call: &Call, count: u64, ending: Ending, now: Time) -> Option<Call> {
         let place = self.places[call.job.index()];
-        if self.jobs[place].slots.len() == self.jobs[place].entries && self.flows.underway.is_empty() {
+        if self.jobs[place].slots.len() == self.jobs[place].entries && self.flows.open.is_empty() {
             return Some(*call);
         } else if self.is_login(call) {
             self.login_ended(call, ending, now);
             return None;
         }
-        let begun = Underway { first: *call, pages: 0, carried: None };
-        let mut flow = self.flows.underway.remove(&call.flow()).unwrap_or(begun);
+        let begun = OpenFlow { first: *call, pages: 0, carried: None };
+        let mut flow = self.flows.open.remove(&call.flow()).unwrap_or(begun);
         (flow.first.attempts, flow.pages) = (flow.first.attempts.max(call.attempts), flow.pages + 1);
-        let Onward { next, pages } = &self.flows.onward[call.job.index()][usize::from(call.slot)];
+        let NextSlots { next, pages } = &self.flows.next_slots[call.job.index()][usize::from(call.slot)];
         let has_more = |(_, follow): &&(u16, Follow)| {
             let is_offered =
                 flow.carried.as_ref().map_or(flow.pages < follow.expected_pages, |own| own.next_page.is_some());
@@ -109,7 +109,7 @@ impl Client {
             let later =
                 Call { id: call.id + ID_STEP, slot, operation: state.operation, scheduled: now, attempts: 0, ..*call };
             if goes_on && self.may_start(place, &later) {
-                self.flows.underway.insert(call.flow(), flow);
+                self.flows.open.insert(call.flow(), flow);
                 self.jobs[place].queue(later);
                 return None;
             }
@@ -124,7 +124,7 @@ impl Client {
                 count,
                 has_waited: false,
             });
-            (next, goes_on) = (self.flows.onward[call.job.index()][usize::from(slot)].next, false);
+            (next, goes_on) = (self.flows.next_slots[call.job.index()][usize::from(slot)].next, false);
         }
         Some(flow.first)
     }

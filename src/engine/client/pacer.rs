@@ -3,11 +3,11 @@
 //! A client knows only that the server counted an attempt somewhere between its send and its answer.
 //! So an attempt holds its units while in flight, and is charged as of its answer.
 
-mod doors;
-mod hearing;
+mod answers;
+mod proxy;
 
-use doors::{BatchPart, StreamDemand};
 use foldhash::HashMap;
+use proxy::{BatchPart, StreamDemand};
 
 use super::any_phase::AnyPhase;
 use super::learning::{AnnouncedRoom, Slowdown};
@@ -25,12 +25,12 @@ const MARGIN: Span = Span::from_millis(2);
 pub type BudgetId = (LimitId, BudgetKey);
 
 #[derive(Clone, Debug)]
-enum Guard {
+enum PacingMeter {
     Meter(Meter),
     AnyPhase(AnyPhase),
 }
 
-impl Guard {
+impl PacingMeter {
     /// Where a window starts is never known for sure, so each guard is safe wherever it does.
     fn new(quota: &Quota) -> Self {
         match *quota {
@@ -70,7 +70,7 @@ impl Guard {
 
 #[derive(Clone, Debug)]
 struct PacedBudget {
-    guard: Guard,
+    guard: PacingMeter,
     in_flight: u64,
     /// A stream's call waits for room until then, and batches wait behind it. Otherwise their cheaper calls could
     /// take the room bit by bit, for as long as they last.
@@ -118,12 +118,12 @@ impl PacedLimit {
     }
 
     const fn limits_concurrency(&self) -> bool {
-        matches!(self.quota, Quota::Concurrent { most } if most != hearing::UNLIMITED)
+        matches!(self.quota, Quota::Concurrent { most } if most != answers::UNLIMITED)
     }
 
     fn budget(&mut self, key: BudgetKey) -> &mut PacedBudget {
         let unspent = || PacedBudget {
-            guard: Guard::new(&self.quota),
+            guard: PacingMeter::new(&self.quota),
             in_flight: 0,
             kept_until: Time::EPOCH,
             reserve: 0,
@@ -204,7 +204,7 @@ impl Pacer {
             listed: limits.len(),
             limits,
             refusals_spend: policy.stacking != Stacking::Atomic,
-            unlisted: Some(PacedLimit::new(&hearing::unlisted_limit(), &policy.operations)),
+            unlisted: Some(PacedLimit::new(&answers::unlisted_limit(), &policy.operations)),
             patience,
             announces: None,
         }

@@ -7,12 +7,21 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
 use super::hints::all_hints;
-use crate::model::outcome::Wait;
+use crate::model::attempt::Attempt;
+use crate::model::outcome::{Outcome, Wait};
 use crate::model::policy::{SHOULD_RETRY, Wire};
 use crate::model::time::{Span, Time};
 
 /// The names under which OpenAI and Azure give the wait in milliseconds.
 const IN_MILLISECONDS: [&str; 2] = ["retry-after-ms", "x-ms-retry-after-ms"];
+
+/// Puts an answer's status, its outcome and any wait that it asks for in the record of its attempt.
+pub fn read_answer(attempt: &mut Attempt, status: u16, headers: &HeaderMap, body: &[u8], wire: &Wire) {
+    (attempt.status, attempt.outcome) = (Some(status), wire.classify(status, headers, body));
+    if attempt.outcome == Outcome::Refused {
+        attempt.wait = announced_wait(headers, attempt.answered, wire);
+    }
+}
 
 /// The wait that a refusal's headers ask for, counted from `received`.
 ///

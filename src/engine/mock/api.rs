@@ -9,8 +9,8 @@ use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response};
 use secrecy::SecretString;
 
-use super::asked::Asked;
 use super::callers::{Callers, MOST_STRANGERS};
+use super::content::RequestContent;
 use super::replays::{MOST_REPLAYS, Replays};
 use super::replies::{AnswerContext, Replies, Reply};
 use crate::engine::headers::{limits_report, write_headers};
@@ -120,7 +120,7 @@ impl Api {
 
     /// Follow an attempt that was not refused with [`Api::answered`].
     pub fn handle(&mut self, incoming: Incoming<'_>, now: Time) -> Handled {
-        let asked = Asked::new(incoming.head, incoming.body);
+        let asked = RequestContent::new(incoming.head, incoming.body);
         let routed = self.route_asked(&asked);
         let is_login = routed.operation.is_some_and(|id| self.policy.operation(id).login.is_some());
         if let Some((caller, has_expired)) = self.callers.identify_asked(&asked, is_login, incoming.peer, now) {
@@ -148,10 +148,10 @@ impl Api {
     }
 
     pub fn route(&self, head: &Parts, body: &[u8]) -> Routed {
-        self.route_asked(&Asked::new(head, body))
+        self.route_asked(&RequestContent::new(head, body))
     }
 
-    fn route_asked(&self, asked: &Asked<'_>) -> Routed {
+    fn route_asked(&self, asked: &RequestContent<'_>) -> Routed {
         let head = asked.head;
         let told = self.is_embedded.then(|| head.headers.get(OPERATION_HEADER)?.to_str().ok()?.parse().ok());
         if let Some(index) = told.flatten().filter(|&index| index < self.policy.operations.len()) {
@@ -173,7 +173,7 @@ impl Api {
 
     /// Like [`Api::handle`], for a known caller. A `forced` answer spends nothing, and needs no [`Api::answered`].
     pub fn handle_for(&mut self, incoming: Incoming<'_>, caller: Caller, now: Time, forced: Option<Forced>) -> Handled {
-        let asked = Asked::new(incoming.head, incoming.body);
+        let asked = RequestContent::new(incoming.head, incoming.body);
         self.answer(&asked, self.route_asked(&asked), caller, now, forced, false)
     }
 
@@ -202,7 +202,7 @@ impl Api {
 
     fn answer(
         &mut self,
-        asked: &Asked<'_>,
+        asked: &RequestContent<'_>,
         Routed { operation, is_catalog }: Routed,
         caller: Caller,
         now: Time,

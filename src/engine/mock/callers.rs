@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use http::HeaderMap;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::asked::Asked;
+use super::content::RequestContent;
 use crate::model::attempt::{Caller, KeyId};
 use crate::model::payload::text_of;
 use crate::model::policy::{Auth, Policy};
@@ -75,7 +75,7 @@ impl Callers {
     }
 
     /// A login is of the declared key whose secret it holds anywhere. Otherwise equal logins are of one key.
-    fn credentials(&self, asked: &Asked<'_>) -> u64 {
+    fn credentials(&self, asked: &RequestContent<'_>) -> u64 {
         let headers = asked.head.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
         let mut texts: Vec<String> = headers.map(str::to_owned).collect();
         let basic = texts.iter().filter_map(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok());
@@ -102,7 +102,7 @@ impl Callers {
     /// The caller, and whether its token has expired. `None` for a new key when [`MOST_STRANGERS`] are in use.
     pub(super) fn identify_asked(
         &mut self,
-        asked: &Asked<'_>,
+        asked: &RequestContent<'_>,
         is_login: bool,
         peer: IpAddr,
         now: Time,

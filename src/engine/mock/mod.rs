@@ -1,8 +1,8 @@
 //! The mock API with no sockets: a request and the time go in, and an answer and its record come out.
 
 mod api;
-mod asked;
 mod callers;
+mod content;
 mod rehearsal;
 mod replays;
 mod replies;
@@ -10,7 +10,7 @@ mod supplied;
 mod unmatched;
 
 pub use api::{Api, Forced, Handled, Incoming, LIMIT_HEADER, OPERATION_HEADER, origin};
-pub use asked::Asked;
 pub use callers::Callers;
+pub use content::RequestContent;
 pub use rehearsal::{Rehearsal, Rehearsed};
 pub use unmatched::Unmatched;

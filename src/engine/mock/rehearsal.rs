@@ -1,6 +1,6 @@
 //! What the mock would answer to a request, whatever its limits say.
 
-use super::asked::Asked;
+use super::content::RequestContent;
 use super::replies::{AnswerContext, Replies};
 use crate::model::attempt::Caller;
 use crate::model::payload::Payload;
@@ -29,7 +29,7 @@ impl Rehearsal {
         head.uri = request.path_and_query.parse().unwrap_or_default();
         head.headers.extend(request.headers.into_iter().filter_map(|(name, value)| Some((name, value.parse().ok()?))));
         let (body, operation) = (request.body.unwrap_or_default(), self.policy.operation(id));
-        let asked = Asked::new(&head, body.as_bytes());
+        let asked = RequestContent::new(&head, body.as_bytes());
         let context =
             AnswerContext { operation: Some(operation), ..AnswerContext::new(&asked, 1, 1, Caller::default()) };
         let answer = self.replies.answer(id, context);

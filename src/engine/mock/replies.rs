@@ -9,7 +9,7 @@ use rand::RngExt;
 use rand_pcg::Pcg64;
 
 use super::api::origin;
-use super::asked::Asked;
+use super::content::RequestContent;
 use super::supplied::supply;
 use crate::engine::headers::replace;
 use crate::model::attempt::Caller;
@@ -22,7 +22,7 @@ use crate::model::workload::Escape;
 /// What an answer's gaps are filled from.
 #[derive(Clone, Copy, Debug)]
 pub struct AnswerContext<'a> {
-    pub asked: &'a Asked<'a>,
+    pub asked: &'a RequestContent<'a>,
     pub operation: Option<&'a Operation>,
     pub seed: u64,
     /// The request's number, from 1. A replay has that of the request that it replays.
@@ -32,7 +32,7 @@ pub struct AnswerContext<'a> {
 }
 
 impl<'a> AnswerContext<'a> {
-    pub const fn new(asked: &'a Asked<'a>, seed: u64, serial: u64, caller: Caller) -> Self {
+    pub const fn new(asked: &'a RequestContent<'a>, seed: u64, serial: u64, caller: Caller) -> Self {
         Self { asked, operation: None, seed, serial, caller, wait: Span::ZERO }
     }
 
@@ -118,7 +118,7 @@ impl Reply {
         self
     }
 
-    fn streams_to(&self, asked: &Asked<'_>) -> bool {
+    fn streams_to(&self, asked: &RequestContent<'_>) -> bool {
         let accepts = || asked.head.headers.get(ACCEPT).is_some_and(|types| types == "text/event-stream");
         let asks = || asked.payload().documents().iter().any(|fields| fields["stream"] == true);
         !self.events.is_empty() && (!self.has_own_body || asks() || accepts())
@@ -227,7 +227,7 @@ impl Replies {
         self.pages[operation?.index()].as_ref()
     }
 
-    pub fn page(&self, operation: Option<OperationId>, asked: &Asked<'_>) -> Option<Page> {
+    pub fn page(&self, operation: Option<OperationId>, asked: &RequestContent<'_>) -> Option<Page> {
         Some(self.pages(operation)?.page(&(origin(asked.head) + asked.head.uri.path()), asked.query(), asked.body))
     }
 

@@ -23,7 +23,7 @@ fn at(millis: u64) -> Time {
     START + Span::from_millis(millis)
 }
 
-enum Happening {
+enum SimulatedEvent {
     Arrives(Request, bool),
     /// A key by its token, which is also its number at the provider.
     Calls(u32),
@@ -38,7 +38,7 @@ struct Rig {
     truth: Policy,
     provider: Provider,
     one_way: Span,
-    events: BTreeMap<(Time, u64), Happening>,
+    events: BTreeMap<(Time, u64), SimulatedEvent>,
     made: u64,
     tries: HashMap<Ticket, u32>,
     tokens: HashMap<Ticket, u32>,
@@ -94,17 +94,17 @@ impl Rig {
 
     /// One request on each of `count` new keys, a hundred a second.
     fn pass_by(&mut self, count: u32) -> &mut Self {
-        (0..count).for_each(|token| self.set(at(u64::from(token) * 10), Happening::Calls(token + 1)));
+        (0..count).for_each(|token| self.set(at(u64::from(token) * 10), SimulatedEvent::Calls(token + 1)));
         self
     }
 
-    fn set(&mut self, time: Time, happening: Happening) {
+    fn set(&mut self, time: Time, event: SimulatedEvent) {
         self.made += 1;
-        self.events.insert((time, self.made), happening);
+        self.events.insert((time, self.made), event);
     }
 
     fn offer(&mut self, millis: u64, operation: &str, calls: usize) -> &mut Self {
-        (0..calls).for_each(|_| self.set(at(millis), Happening::Arrives(self.request(0, operation), true)));
+        (0..calls).for_each(|_| self.set(at(millis), SimulatedEvent::Arrives(self.request(0, operation), true)));
         self
     }
 
@@ -112,28 +112,28 @@ impl Rig {
         let millis = (now - START).micros() / 1000;
         if admission == Admission::Go {
             self.sent.push((millis, call));
-            self.set(now + self.one_way, Happening::Reaches(call, now));
+            self.set(now + self.one_way, SimulatedEvent::Reaches(call, now));
         } else {
             self.turned_away.push((millis, admission));
         }
     }
 
-    fn happen(&mut self, now: Time, happening: Happening) {
-        match happening {
-            Happening::Arrives(request, is_batch) => {
+    fn happen(&mut self, now: Time, event: SimulatedEvent) {
+        match event {
+            SimulatedEvent::Arrives(request, is_batch) => {
                 if let (call, Some(admission)) = self.scheduler.arrive(now, request, is_batch) {
                     self.told(now, call, admission);
                 }
             }
-            Happening::Calls(token) => {
+            SimulatedEvent::Calls(token) => {
                 self.scheduler.forget_idle(now);
                 self.most_remembered = self.most_remembered.max(self.scheduler.remembered());
                 let key = self.scheduler.keys.of(token.into()).unwrap();
                 self.tokens.insert(Ticket { is_batch: true, number: self.scheduler.tickets + 1 }, token);
-                self.happen(now, Happening::Arrives(self.request(key.0, "put"), true));
+                self.happen(now, SimulatedEvent::Arrives(self.request(key.0, "put"), true));
             }
-            Happening::Bypasses(request) => drop(self.provider.decide(now, request, false)),
-            Happening::Reaches(call, sent) => {
+            SimulatedEvent::Bypasses(request) => drop(self.provider.decide(now, request, false)),
+            SimulatedEvent::Reaches(call, sent) => {
                 let request = self.as_served(&call);
                 let (decision, mut headers) = (self.provider.decide(now, request, false), HeaderMap::new());
                 let refused = if let Decision::Refused(refused) = decision { Some(refused) } else { None };
@@ -146,9 +146,9 @@ impl Rig {
                     wait: announced_wait(&headers, now, &self.truth.wire),
                     ..Attempt::new(sent, call.request.caller, decision.outcome())
                 };
-                self.set(attempt.answered, Happening::Answers(call, attempt, headers));
+                self.set(attempt.answered, SimulatedEvent::Answers(call, attempt, headers));
             }
-            Happening::Answers(call, attempt, headers) => {
+            SimulatedEvent::Answers(call, attempt, headers) => {
                 self.scheduler.answered(&call, &attempt, Some(&headers));
                 self.scheduler.ended(now, &call, attempt.outcome);
                 if attempt.outcome == Outcome::Refused {
@@ -168,8 +168,8 @@ impl Rig {
             let now = next.min(self.scheduler.next_wake());
             if now >= end {
                 return self;
-            } else if let Some((_, happening)) = (next == now).then(|| self.events.pop_first()).flatten() {
-                self.happen(now, happening);
+            } else if let Some((_, event)) = (next == now).then(|| self.events.pop_first()).flatten() {
+                self.happen(now, event);
             }
             while let Some((call, admission)) = self.scheduler.poll(now) {
                 self.told(now, call, admission);
@@ -218,7 +218,7 @@ fn a_stream_never_waits_behind_a_batch_that_takes_the_rest() {
         let mut rig = Rig::truthful(&format!(
             "[api.limits.writes]\nrate = '60/min'\nalgorithm = '{algorithm}'\n[jobs.hook]\nrate = '20/min'\nmix = {{ put = 1 }}"
         ));
-        (0..200).for_each(|turn| rig.set(at(700 + turn * 3000), Happening::Arrives(rig.request(0, "put"), false)));
+        (0..200).for_each(|turn| rig.set(at(700 + turn * 3000), SimulatedEvent::Arrives(rig.request(0, "put"), false)));
         rig.offer(0, "put", 400).run();
         let of_stream = rig.sent.iter().filter(|(_, call)| !call.ticket.is_batch);
         let longest = of_stream.map(|&(millis, call)| at(millis) - call.arrived).max().unwrap();
@@ -282,7 +282,7 @@ fn the_queue_is_bounded_but_not_against_a_stream() {
 #[test]
 fn a_refusal_pauses_its_key_alone_and_goes_first_afterwards() {
     let mut rig = Rig::new("[api.client]\njitter = '0s'", "[api.limits.hidden]\nrate = '2/3s'", "1m");
-    rig.set(at(600), Happening::Arrives(rig.request(1, "get"), true));
+    rig.set(at(600), SimulatedEvent::Arrives(rig.request(1, "get"), true));
     rig.offer(0, "put", 2).offer(100, "put", 1).offer(500, "get", 1).run();
     let sent: Vec<_> = rig.sent.iter().map(|(millis, call)| (millis / 100, call.ticket.number)).collect();
     assert_eq!(sent, [(0, 1), (0, 2), (1, 3), (6, 5), (31, 3), (31, 4)]);
@@ -295,7 +295,7 @@ fn after_a_restart_the_servers_count_is_followed() {
             let mut rig = Rig::truthful(&format!(
                 "[api]\ndialect = '{dialect}'\n[api.limits.l]\nrate = '30/10s'\nalgorithm = '{algorithm}'"
             ));
-            (0..25).for_each(|_| rig.set(at(0), Happening::Bypasses(rig.request(0, "get"))));
+            (0..25).for_each(|_| rig.set(at(0), SimulatedEvent::Bypasses(rig.request(0, "get"))));
             rig.offer(2000, "get", 60).run();
             assert_eq!((rig.refusals, rig.succeeded), (0, 60), "{algorithm}, {dialect}");
             assert!(rig.last_ms("get") < 23_500, "{algorithm}, {dialect}: {}", rig.last_ms("get"));
@@ -309,7 +309,7 @@ fn a_steady_user_of_the_same_key_causes_few_refusals() {
         let mut rig = Rig::truthful(&format!(
             "[api]\ndialect = 'ratelimit'\n[api.limits.l]\nrate = '30/5s'\nalgorithm = '{algorithm}'"
         ));
-        (10..400).for_each(|turn| rig.set(at(turn * 510), Happening::Bypasses(rig.request(0, "get"))));
+        (10..400).for_each(|turn| rig.set(at(turn * 510), SimulatedEvent::Bypasses(rig.request(0, "get"))));
         rig.offer(0, "get", 600).run();
         assert!(rig.refusals <= 18 && rig.succeeded == 600, "{algorithm}: {} refusals", rig.refusals);
         assert!(rig.last_ms("get") < 165_000, "{algorithm}: {}", rig.last_ms("get"));
@@ -368,13 +368,13 @@ fn a_key_is_not_forgotten_while_anything_holds_it_back() {
     for (documented, truth, one_way, refusals) in cases {
         let mut rig = Rig::new(&documented, &truth, "1h");
         rig.one_way = Span::from_millis(one_way);
-        rig.set(at(15_000), Happening::Calls(0));
-        rig.set(at(22_000), Happening::Calls(0));
+        rig.set(at(15_000), SimulatedEvent::Calls(0));
+        rig.set(at(22_000), SimulatedEvent::Calls(0));
         // The second gives up waiting, so that only what was spent or announced holds the key.
         rig.pass_by(4000).run_until(at(23_000));
         let waiting: Vec<_> = rig.scheduler.waiting.values().map(|queued| queued.call.ticket).collect();
         assert_eq!(waiting.into_iter().filter_map(|ticket| rig.scheduler.withdraw(ticket)).count(), 1, "{truth}");
-        rig.set(at(39_000), Happening::Calls(0));
+        rig.set(at(39_000), SimulatedEvent::Calls(0));
         assert_eq!((rig.run().refusals, rig.succeeded), (refusals, 4002), "{truth}");
     }
 }
@@ -408,7 +408,7 @@ proptest! {
              [jobs.hook]\nrate = '1/s'\nmix = {{ put = 1 }}", algorithms[0], algorithms[1]));
         rig.one_way = Span::from_millis(one_way);
         for &(millis, key, is_write, is_batch) in &calls {
-            rig.set(at(millis), Happening::Arrives(rig.request(key, if is_write { "put" } else { "get" }), is_batch));
+            rig.set(at(millis), SimulatedEvent::Arrives(rig.request(key, if is_write { "put" } else { "get" }), is_batch));
         }
         rig.run();
         prop_assert_eq!((rig.refusals, rig.succeeded), (0, calls.len()));

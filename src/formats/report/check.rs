@@ -14,7 +14,7 @@ const BRIEF_TIMELINES: usize = 2;
 const BRIEF_ROWS: usize = 8;
 
 pub fn lead(document: &mut Document, summary: &Summary, check: &CheckSummary) {
-    if summary.complete {
+    if summary.complete && !summary.blames_pause() {
         document.headline.sentence = answer(summary, check);
     }
     let unproved = summary.conclusion() == Conclusion::Failed;

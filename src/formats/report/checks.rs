@@ -54,9 +54,9 @@ impl CheckLine {
 pub fn all(summary: &Summary) -> Vec<CheckLine> {
     let rules = summary.verdicts.iter().map(|(&name, finding)| rule(summary, name, finding));
     let deadlines = summary.jobs.iter().filter_map(|(name, job)| deadline(name, job));
-    let is_excused = summary.was_paused() && summary.stopped.is_none();
+
     let excused = |line: CheckLine| match line.status {
-        CheckStatus::Failed if is_excused => CheckLine {
+        CheckStatus::Failed if summary.blames_pause() => CheckLine {
             status: CheckStatus::Undecided,
             remark: format!("{}, but quotabench was paused", line.remark),
             ..line

@@ -69,7 +69,7 @@ fn answer(summary: &Summary) -> String {
         }
         Conclusion::Failed => format!("{work}, but the run failed."),
         Conclusion::Undecided if !summary.complete => format!("{work}, but a partial run proves no pass."),
-        Conclusion::Undecided if summary.was_paused() => {
+        Conclusion::Undecided if summary.blames_pause() => {
             format!("{work}, but quotabench itself was paused, so run it again.")
         }
         Conclusion::Undecided => format!("{work}, but too little was measured to call it a pass."),

@@ -72,6 +72,14 @@ fn a_doubtful_run_says_so_before_any_section() {
 }
 
 #[test]
+fn a_check_that_was_paused_accuses_nobody() {
+    let checked = Summary { check: Some(Default::default()), stopped: None, complete: true, ..sample::failing() };
+    assert!(plain_text(&checked).starts_with("FAIL  The program broke"));
+    let paused = plain_text(&Summary { paused_s: 2.0, ..checked });
+    assert!(paused.starts_with("UNDECIDED") && !paused.contains("The program broke"), "{paused}");
+}
+
+#[test]
 fn calls_that_queued_behind_slow_answers_are_counted_with_their_cause() {
     let mut summary = sample::failing();
     summary.limits.clear();

@@ -196,6 +196,9 @@ impl Wire {
         self.signatures().any(|signature| signature.body.is_some() && signature.status.is_none_or(|own| own == status))
     }
 
+    /// Enough of a body to tell a refusal by.
+    pub const TELLING_BYTES: usize = 64 << 10;
+
     /// Whether [`Wire::classify`] needs the body.
     pub fn reads_bodies(&self) -> bool {
         self.signatures().any(|signature| signature.body.is_some())

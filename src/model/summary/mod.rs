@@ -183,6 +183,11 @@ impl Summary {
         self.paused_s >= Self::TELLING_PAUSE.secs_f64()
     }
 
+    /// Whether such a pause leaves every failure in doubt. The API's reason for stopping a run still stands.
+    pub fn blames_pause(&self) -> bool {
+        self.was_paused() && self.stopped.is_none()
+    }
+
     pub fn conclusion(&self) -> Conclusion {
         if self.probe.is_some() {
             // A probe requires nothing of the API, so it cannot fail: it finds limits, or it does not.
@@ -190,7 +195,7 @@ impl Summary {
             let is_whole = self.complete && self.stopped.is_none();
             return if has_found && is_whole { Conclusion::Held } else { Conclusion::Undecided };
         }
-        if self.was_paused() && self.stopped.is_none() {
+        if self.blames_pause() {
             return Conclusion::Undecided;
         }
         let any_bound = |checked| self.own_expectations().any(|bound| bound.result == checked);

@@ -193,6 +193,11 @@ impl RequestTemplate {
         self.content_values().chain(self.headers.iter().flat_map(|(_, value)| value.values()))
     }
 
+    /// The captured values that its content takes.
+    pub fn captured_names(&self) -> impl Iterator<Item = &String> {
+        self.content_values().filter_map(RequestValue::flow_name)
+    }
+
     /// The values that it sends as a password, a token or the like.
     pub fn credentials(&self) -> impl Iterator<Item = &RequestValue> {
         let headers = self.headers.iter().map(|(name, value)| (name.as_str(), value));

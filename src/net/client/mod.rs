@@ -107,7 +107,6 @@ impl HttpClient {
         &self.connector.target
     }
 
-    /// Before a read that met a closing connection is sent again: the others that are idle may be as stale.
     pub fn close_idle(&self) {
         self.http1.clear();
     }

@@ -15,8 +15,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 pub use link::{Sandbox, SandboxEnd, SandboxFindings, Supervised, self_test};
+pub use protocol::FenceRules;
 use protocol::{Channel, SupervisorNews};
-pub use protocol::{FenceRules, PassedHost};
 
 const SUPERVISE: &str = "__supervise";
 const SELF_TEST: &str = "__self-test";

@@ -25,17 +25,10 @@ pub struct SupervisorSetup {
 pub struct FenceRules {
     /// Connections to these go to the mock.
     pub api_hosts: Vec<String>,
-    pub passed: Vec<PassedHost>,
-    /// The ports of proxies on loopback, which would be a way round the fence.
-    pub proxy_ports: Vec<u16>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct PassedHost {
-    /// A name or an address.
-    pub host: String,
-    /// `None` for any.
-    pub port: Option<u16>,
+    /// Names or addresses.
+    pub passed: Vec<String>,
+    /// Ports on loopback that would be a way round the mock: those of proxies, and the upstream's.
+    pub closed_ports: Vec<u16>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -18,7 +18,7 @@ const MOST_BLOCKED: usize = 100;
 /// Services that would look names up for the program. Without them it asks DNS, and so asks us.
 const NAME_SERVICES: [&str; 2] = ["/nscd/socket", "/io.systemd.Resolve"];
 
-pub enum Passage {
+pub enum FenceDecision {
     Open,
     /// To this port on loopback instead.
     Diverted(u16),
@@ -37,34 +37,39 @@ pub struct Fence {
 
 impl Fence {
     pub fn new(mut rules: FenceRules, mock_port: u16) -> io::Result<Self> {
-        for host in rules.api_hosts.iter_mut().chain(rules.passed.iter_mut().map(|passed| &mut passed.host)) {
+        for host in rules.api_hosts.iter_mut().chain(&mut rules.passed) {
             *host = host.trim_matches(['[', ']', '.']).to_lowercase();
         }
-        let names = NameServer::new(rules.passed.iter().map(|passed| passed.host.clone()).collect(), &rules.api_hosts)?;
+        let names = NameServer::new(rules.passed.clone(), &rules.api_hosts)?;
         Ok(Self { rules, mock_port, names, asked: BTreeMap::new(), blocked: BTreeSet::new() })
     }
 
     /// `socket` is the process and the descriptor.
-    pub fn passage(&mut self, address: &RawAddress, socket: (Pid, i32), is_datagram: impl Fn() -> bool) -> Passage {
+    pub fn decision(
+        &mut self,
+        address: &RawAddress,
+        socket: (Pid, i32),
+        is_datagram: impl Fn() -> bool,
+    ) -> FenceDecision {
         let Some(to) = address.internet() else {
             let is_name_service =
                 address.path().is_some_and(|path| NAME_SERVICES.iter().any(|end| path.ends_with(end)));
-            return if is_name_service { Passage::Closed(libc::ENOENT, None) } else { Passage::Open };
+            return if is_name_service { FenceDecision::Closed(libc::ENOENT, None) } else { FenceDecision::Open };
         };
         let is_local = is_local(to.ip());
         if to.port() == DNS_PORT && is_datagram() {
             self.asked.insert(socket, address.bytes.clone());
             self.names.usual = Some(to);
-            return Passage::Diverted(self.names.port);
+            return FenceDecision::Diverted(self.names.port);
         }
         // The hosts file may put the API on loopback, where other ports are other services.
         if (!is_local || matches!(to.port(), 80 | 443))
             && self.rules.api_hosts.iter().any(|host| self.is_address_of(host, to.ip()))
         {
-            return Passage::Diverted(self.mock_port);
+            return FenceDecision::Diverted(self.mock_port);
         }
-        if (is_local && !self.rules.proxy_ports.contains(&to.port())) || self.is_passed(to) {
-            return Passage::Open;
+        if (is_local && !self.rules.closed_ports.contains(&to.port())) || self.is_passed(to) {
+            return FenceDecision::Open;
         }
         let name = self.names.names_of(to.ip()).next().map(|name| printable(&clipped(name, 253)));
         let place = name.map_or(to.to_string(), |name| format!("{name}:{}", to.port()));
@@ -72,12 +77,12 @@ impl Fence {
         if is_new && self.names.stand_in_name(to.ip()).is_none() {
             self.names.look_up_passed();
             if self.is_passed(to) {
-                return Passage::Open;
+                return FenceDecision::Open;
             }
         }
         // A resolver connects to port 0 only to learn its own address.
         let is_told = is_new && to.port() != 0 && self.blocked.insert(place.clone());
-        Passage::Closed(libc::ENETUNREACH, is_told.then_some(place))
+        FenceDecision::Closed(libc::ENETUNREACH, is_told.then_some(place))
     }
 
     fn is_address_of(&self, host: &str, address: IpAddr) -> bool {
@@ -85,8 +90,7 @@ impl Fence {
     }
 
     fn is_passed(&self, to: SocketAddr) -> bool {
-        let mut passed = self.rules.passed.iter().filter(|passed| passed.port.is_none_or(|port| port == to.port()));
-        passed.any(|passed| self.is_address_of(&passed.host, to.ip()))
+        self.rules.passed.iter().any(|host| self.is_address_of(host, to.ip()))
     }
 
     pub fn has_diverted_query(&self, socket: (Pid, i32)) -> bool {

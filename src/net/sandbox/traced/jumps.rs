@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::super::protocol::{SupervisorNews, monotonic};
 use super::Supervisor;
-use super::peers::Attention;
+use super::peers::ConnectionWait;
 use super::process::{SECOND, inode};
 use super::time::VirtualTime;
 use super::timers::RunningTimer;
@@ -33,7 +33,7 @@ const LONGEST_JUMP: u64 = 40 * DAY;
 /// The throwaway certificate lasts a year.
 const MOST_SKIPPED: u64 = 300 * DAY;
 
-pub struct Lookout {
+pub struct IdleWatch {
     /// On the real clock.
     next_look: u64,
     last_stop: u64,
@@ -51,7 +51,7 @@ pub struct Lookout {
     outputs: [Option<u64>; 2],
 }
 
-impl Lookout {
+impl IdleWatch {
     pub fn new() -> Self {
         let outputs = [1, 2].map(|descriptor| inode(Pid::this(), descriptor));
         Self {
@@ -99,15 +99,15 @@ impl Supervisor<'_> {
     pub(super) fn keep_time(&mut self) -> Option<u64> {
         let now = self.time.as_ref()?.now();
         let next_due = self.end_due_waits(now).map(|due| due - now);
-        if !self.lookout.has_asked && monotonic() >= self.lookout.next_look {
+        if !self.idle_watch.has_asked && monotonic() >= self.idle_watch.next_look {
             if self.is_idle(now) {
-                (self.lookout.has_asked, self.lookout.is_quiet) = (true, true);
+                (self.idle_watch.has_asked, self.idle_watch.is_quiet) = (true, true);
                 self.channel.send(&SupervisorNews::Idle);
             } else {
-                self.lookout.look_later();
+                self.idle_watch.look_later();
             }
         }
-        let next_look = (!self.lookout.has_asked).then(|| self.lookout.next_look.saturating_sub(monotonic()));
+        let next_look = (!self.idle_watch.has_asked).then(|| self.idle_watch.next_look.saturating_sub(monotonic()));
         next_due.into_iter().chain(next_look).min().map(|pause| pause.min(DAY))
     }
 
@@ -140,10 +140,12 @@ impl Supervisor<'_> {
     }
 
     fn is_idle(&mut self, now: u64) -> bool {
-        let first = self.lookout.busy.filter(|id| self.threads.get(id).is_some_and(|one| one.blocked_in().is_none()));
-        self.lookout.busy = first.or_else(|| self.threads.values_mut().find_map(|one| (!one.look()).then_some(one.id)));
-        if let Some(busy) = self.lookout.busy {
-            if self.lookout.pause == LONGEST_PAUSE && !self.threads[&busy].can_be_seen() {
+        let first =
+            self.idle_watch.busy.filter(|id| self.threads.get(id).is_some_and(|one| one.blocked_in().is_none()));
+        self.idle_watch.busy =
+            first.or_else(|| self.threads.values_mut().find_map(|one| (!one.look()).then_some(one.id)));
+        if let Some(busy) = self.idle_watch.busy {
+            if self.idle_watch.pause == LONGEST_PAUSE && !self.threads[&busy].can_be_seen() {
                 self.hindered(busy, "cannot be watched through /proc, so the clock did not skip while it ran");
             }
             return false;
@@ -155,7 +157,7 @@ impl Supervisor<'_> {
                 // The timeout of asynchronous file access is left to the kernel.
                 SYS_connect | SYS_io_getevents => true,
                 SYS_flock | SYS_fcntl => self.processes.len() == 1,
-                number => SENDS.contains(&number) && self.lookout.outputs.contains(&inode()),
+                number => SENDS.contains(&number) && self.idle_watch.outputs.contains(&inode()),
             };
             if waits_for_outsider {
                 return false;
@@ -169,12 +171,12 @@ impl Supervisor<'_> {
         self.peers.forget_closed(self.processes.keys().copied());
         self.has_started
             && self.processes.values().all(|process| process.offset_place.is_some())
-            && !self.peers.may_owe_answer(monotonic(), self.attention())
+            && !self.peers.may_owe_answer(monotonic(), self.connection_waits())
             && !self.serve_names()
     }
 
     /// How the sleeping threads wait for a socket, by its inode.
-    fn attention(&self) -> impl Fn(u64) -> Attention + use<> {
+    fn connection_waits(&self) -> impl Fn(u64) -> ConnectionWait + use<> {
         let (mut named, mut has_event_loop) = (BTreeSet::new(), false);
         for thread in self.threads.values().filter(|_| !self.peers.is_empty()) {
             let (Some(call), Some(process)) = (thread.asleep_in, self.processes.get(&thread.process)) else { continue };
@@ -183,25 +185,25 @@ impl Supervisor<'_> {
             named.extend(descriptors.into_iter().filter_map(|descriptor| inode(thread.id, descriptor)));
         }
         move |inode| match (named.contains(&inode), has_event_loop) {
-            (true, _) => Attention::Direct,
-            (false, true) => Attention::Possible,
-            (false, false) => Attention::Absent,
+            (true, _) => ConnectionWait::Direct,
+            (false, true) => ConnectionWait::Possible,
+            (false, false) => ConnectionWait::Absent,
         }
     }
 
     /// The mock has nothing to do before `limit`, and has accepted so many connections.
     pub(super) fn on_leave_to_jump(&mut self, limit: Option<u64>, accepted: u64) {
-        self.lookout.has_asked = false;
+        self.idle_watch.has_asked = false;
         // A thread that has stopped for us looks asleep, so stops are asked for last.
-        if !self.lookout.is_quiet
+        if !self.idle_watch.is_quiet
             || !self.threads.values_mut().all(|thread| thread.has_slept_on())
             || self.take_status()
         {
-            return self.lookout.look_after(FIRST_PAUSE);
+            return self.idle_watch.look_after(FIRST_PAUSE);
         }
-        self.lookout.look_later();
-        self.lookout.has_outsider |= accepted > self.mock_connections;
-        if self.lookout.has_outsider {
+        self.idle_watch.look_later();
+        self.idle_watch.has_outsider |= accepted > self.mock_connections;
+        if self.idle_watch.has_outsider {
             let why = "requests came from a process that the command did not start itself, as with `docker run`. \
                 It keeps real time and has no fence";
             return self.tell_of_hindrance(why.to_owned());
@@ -225,7 +227,7 @@ impl Supervisor<'_> {
         if limit.is_some_and(|limit| limit <= now + length + ProgramClock::NEAR.nanos()) {
             self.channel.send(&SupervisorNews::Jumped);
         }
-        self.lookout.look_after(if limit.is_some_and(|limit| limit <= now + length) {
+        self.idle_watch.look_after(if limit.is_some_and(|limit| limit <= now + length) {
             MOCK_PAUSE
         } else {
             FIRST_PAUSE
@@ -239,7 +241,7 @@ impl Supervisor<'_> {
             process.offset_place.iter().for_each(|&place| _ = process.memory.write(place, &skipped));
         }
         self.threads.values_mut().filter_map(|thread| thread.wait.as_mut()).for_each(|wait| wait.is_late = true);
-        self.peers.on_jump(self.attention());
+        self.peers.on_jump(self.connection_waits());
         self.tell_of_overtaken_peer();
         running.iter().for_each(|timer| timer.advance(length));
     }

@@ -23,7 +23,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use fence::Fence;
-use jumps::Lookout;
+use jumps::IdleWatch;
 use launch::Launched;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
@@ -66,7 +66,7 @@ struct Supervisor<'a> {
     /// The timeouts of reads from sockets, by inode.
     socket_timeouts: BTreeMap<u64, u64>,
     peers: OtherPeers,
-    lookout: Lookout,
+    idle_watch: IdleWatch,
     /// The news that is sent only once.
     told: BTreeSet<Vec<u8>>,
 }
@@ -97,7 +97,7 @@ pub fn supervise(command: Command, setup: SupervisorSetup, channel: &Channel) ->
         timers: Timers::default(),
         socket_timeouts: BTreeMap::new(),
         peers: OtherPeers::default(),
-        lookout: Lookout::new(),
+        idle_watch: IdleWatch::new(),
         told: BTreeSet::new(),
     };
     supervisor.adopt(supervisor.root.id);
@@ -111,8 +111,11 @@ impl Supervisor<'_> {
     fn turn(&mut self, signals: &SignalFd) -> bool {
         let has_more = (0..STOPS_PER_TURN).all(|_| self.take_status());
         let pause = self.keep_time().map(Duration::from_nanos);
-        let pause =
-            if has_more || (self.time.is_some() && self.lookout.stays_awake()) { Some(Duration::ZERO) } else { pause };
+        let pause = if has_more || (self.time.is_some() && self.idle_watch.stays_awake()) {
+            Some(Duration::ZERO)
+        } else {
+            pause
+        };
         let names = self.fence.as_ref().map_or(signals.as_fd(), |fence| fence.names.socket.as_fd());
         let mut sources = [signals.as_fd(), self.channel.as_fd(), names].map(|one| PollFd::new(one, PollFlags::POLLIN));
         let _ = ppoll(&mut sources, pause.map(Into::into), None);
@@ -141,7 +144,7 @@ impl Supervisor<'_> {
     /// Deals with one thread that has stopped or ended, if there is one.
     fn take_status(&mut self) -> bool {
         let Some((id, status)) = next_status(false) else { return false };
-        self.lookout.on_activity();
+        self.idle_watch.on_activity();
         if libc::WIFSTOPPED(status) {
             self.adopt(id);
             self.on_stop(id, status);

@@ -15,7 +15,7 @@ const LEAST_HOLD: u64 = SECOND / 1000;
 
 /// How the program waits for a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Attention {
+pub enum ConnectionWait {
     /// A thread waits for it by name.
     Direct,
     /// An event loop may, as it does for an idle connection too.
@@ -37,7 +37,7 @@ struct PeerConnection {
     last: LastStep,
     /// On the real clock.
     last_at: u64,
-    /// How often it has stayed silent for a whole hold, by the last step and the attention.
+    /// How often it has stayed silent for a whole hold, by the last step and how the program waited.
     silences: [[u32; 3]; 3],
     /// Whether the clock has jumped since the last step.
     has_jumped: bool,
@@ -45,16 +45,16 @@ struct PeerConnection {
 
 impl PeerConnection {
     /// The longest hold after the last step. Even after a receive, more of the answer may follow.
-    fn patience(&self, attention: Attention) -> u64 {
-        let at_first = match (self.last, attention) {
-            (LastStep::Sent, Attention::Direct) => 30 * SECOND,
-            (LastStep::Sent, Attention::Possible) => 10 * SECOND,
-            (_, Attention::Direct) => 2 * SECOND,
-            (_, Attention::Possible) => SECOND,
-            (LastStep::Sent, Attention::Absent) => SECOND / 4,
-            (_, Attention::Absent) => return 0,
+    fn patience(&self, wait: ConnectionWait) -> u64 {
+        let at_first = match (self.last, wait) {
+            (LastStep::Sent, ConnectionWait::Direct) => 30 * SECOND,
+            (LastStep::Sent, ConnectionWait::Possible) => 10 * SECOND,
+            (_, ConnectionWait::Direct) => 2 * SECOND,
+            (_, ConnectionWait::Possible) => SECOND,
+            (LastStep::Sent, ConnectionWait::Absent) => SECOND / 4,
+            (_, ConnectionWait::Absent) => return 0,
         };
-        at_first.unbounded_shr(self.silences[self.last as usize][attention as usize]).max(LEAST_HOLD)
+        at_first.unbounded_shr(self.silences[self.last as usize][wait as usize]).max(LEAST_HOLD)
     }
 }
 
@@ -130,16 +130,16 @@ impl OtherPeers {
         });
     }
 
-    /// Whether the clock must hold. `attention` is asked about an inode.
-    pub fn may_owe_answer(&self, real_now: u64, attention: impl Fn(u64) -> Attention) -> bool {
-        self.connections.iter().any(|(&inode, one)| real_now < one.last_at + one.patience(attention(inode)))
+    /// Whether the clock must hold. `wait_for` is asked about an inode.
+    pub fn may_owe_answer(&self, real_now: u64, wait_for: impl Fn(u64) -> ConnectionWait) -> bool {
+        self.connections.iter().any(|(&inode, one)| real_now < one.last_at + one.patience(wait_for(inode)))
     }
 
-    pub fn on_jump(&mut self, attention: impl Fn(u64) -> Attention) {
+    pub fn on_jump(&mut self, wait_for: impl Fn(u64) -> ConnectionWait) {
         for (&inode, connection) in &mut self.connections {
-            let attention = attention(inode);
-            connection.silences[connection.last as usize][attention as usize] += u32::from(!connection.has_jumped);
-            if attention == Attention::Direct || (attention == Attention::Possible && connection.last == LastStep::Sent)
+            let wait = wait_for(inode);
+            connection.silences[connection.last as usize][wait as usize] += u32::from(!connection.has_jumped);
+            if wait == ConnectionWait::Direct || (wait == ConnectionWait::Possible && connection.last == LastStep::Sent)
             {
                 self.overtaken.get_or_insert_with(|| connection.name.clone());
             }

@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use super::super::protocol::{SupervisorNews, monotonic};
 use super::Supervisor;
 use super::address::{RawAddress, is_local};
-use super::fence::Passage;
+use super::fence::FenceDecision;
 use super::peers::LastStep;
 use super::process::{MICROS, NANOS, field, inode, is_datagram, time_bytes};
 use super::thread::TracedThread;
@@ -165,12 +165,12 @@ impl Supervisor<'_> {
         }
         for address in RawAddress::all_in(call, memory) {
             let socket = (process, descriptor as i32);
-            match self.fence.as_mut().map(|fence| fence.passage(&address, socket, || is_datagram(id, descriptor))) {
-                Some(Passage::Closed(error, place)) => {
+            match self.fence.as_mut().map(|fence| fence.decision(&address, socket, || is_datagram(id, descriptor))) {
+                Some(FenceDecision::Closed(error, place)) => {
                     place.into_iter().for_each(|place| self.channel.send(&SupervisorNews::Blocked(place)));
                     return Some(-i64::from(error));
                 }
-                Some(Passage::Diverted(port)) => {
+                Some(FenceDecision::Diverted(port)) => {
                     if !memory.write(address.place, &address.on_loopback(port)) {
                         return Some(-i64::from(ENETUNREACH));
                     }

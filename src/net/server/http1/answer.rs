@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::io::AsyncWriteExt;
 
-use super::{Http1Session, Parting};
+use super::{CloseReason, Http1Session};
 use crate::model::time::Span;
 use crate::net::clock;
 use crate::net::http1::{READ_BYTES, Transport, put};
@@ -29,7 +29,7 @@ impl Http1Session {
         &mut self,
         answer: Response<ServedBody>,
         mut form: AnswerForm,
-    ) -> Result<bool, Parting> {
+    ) -> Result<bool, CloseReason> {
         let (Parts { status, mut headers, .. }, mut body) = answer.into_parts();
         // A 304 may state a length, but Node's fetch then waits for a body.
         let is_bare = form.is_tunnel || status.is_informational() || matches!(status.as_u16(), 204 | 304);
@@ -60,11 +60,11 @@ impl Http1Session {
             let piece = match frame {
                 Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
                 // The client must see that the answer was cut short.
-                Some(Err(_)) => return self.flush().await.and(Err(Parting::Dropped)),
+                Some(Err(_)) => return self.flush().await.and(Err(CloseReason::Dropped)),
                 None => break,
             };
             if let Some(left) = &mut length {
-                *left = left.checked_sub(piece.len() as u64).ok_or(Parting::Dropped)?;
+                *left = left.checked_sub(piece.len() as u64).ok_or(CloseReason::Dropped)?;
             }
             if !piece.is_empty() {
                 self.put_piece(&piece, is_chunked).await?;
@@ -77,7 +77,7 @@ impl Http1Session {
         Ok(form.keeps_alive && (!has_body || length.is_none_or(|left| left == 0)))
     }
 
-    async fn put_piece(&mut self, piece: &[u8], is_chunked: bool) -> Result<(), Parting> {
+    async fn put_piece(&mut self, piece: &[u8], is_chunked: bool) -> Result<(), CloseReason> {
         if is_chunked {
             self.output.extend_from_slice(format!("{:x}\r\n", piece.len()).as_bytes());
         }
@@ -85,7 +85,7 @@ impl Http1Session {
             self.output.extend_from_slice(piece);
         } else {
             self.flush().await?;
-            self.stream.write_all(piece).await.map_err(|_| Parting::Dropped)?;
+            self.stream.write_all(piece).await.map_err(|_| CloseReason::Dropped)?;
         }
         if is_chunked {
             self.output.extend_from_slice(b"\r\n");

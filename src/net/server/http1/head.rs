@@ -6,14 +6,17 @@ use bytes::{Buf, BytesMut};
 use http::{HeaderMap, Method, Request, StatusCode, Uri, Version};
 use httparse::Status;
 
-use super::{BAD_REQUEST, Parting};
+use super::{BAD_REQUEST, CloseReason};
 use crate::net::http1::{HeadText, MOST_HEADERS, Transport};
 use crate::net::server::MOST_HEAD_BYTES;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
 
 /// Takes a request's head from `input`, if all of it is there.
-pub(super) fn parse_head(input: &mut BytesMut, spare: &mut HeaderMap) -> Result<Option<Request<Transport>>, Parting> {
+pub(super) fn parse_head(
+    input: &mut BytesMut,
+    spare: &mut HeaderMap,
+) -> Result<Option<Request<Transport>>, CloseReason> {
     if input.is_empty() {
         return Ok(None);
     }
@@ -22,9 +25,9 @@ pub(super) fn parse_head(input: &mut BytesMut, spare: &mut HeaderMap) -> Result<
         Ok(Status::Complete(length)) if length <= MOST_HEAD_BYTES => length,
         Ok(Status::Partial) if input.len() <= MOST_HEAD_BYTES => return Ok(None),
         Ok(_) | Err(httparse::Error::TooManyHeaders) => {
-            return Err(Parting::Malformed(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE));
+            return Err(CloseReason::Malformed(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE));
         }
-        Err(_) => return Err(if input.starts_with(HTTP2_PREFACE) { Parting::Http2 } else { BAD_REQUEST }),
+        Err(_) => return Err(if input.starts_with(HTTP2_PREFACE) { CloseReason::Http2 } else { BAD_REQUEST }),
     };
     let (text, is_1_0) = (HeadText::new(&input[..length]), parsed.version == Some(0));
     let mut read = || {

@@ -27,7 +27,7 @@ use crate::net::http1::{Framing, Transport, poll_fill};
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Why a connection takes no further request.
-enum Parting {
+enum CloseReason {
     /// The client has gone, or is to get no answer.
     Dropped,
     Answered {
@@ -38,7 +38,7 @@ enum Parting {
     Tunnel(oneshot::Sender<Box<dyn Duplex>>),
 }
 
-const BAD_REQUEST: Parting = Parting::Malformed(StatusCode::BAD_REQUEST);
+const BAD_REQUEST: CloseReason = CloseReason::Malformed(StatusCode::BAD_REQUEST);
 
 /// A request whose handler has been called.
 struct BegunRequest {
@@ -75,31 +75,31 @@ impl Http1Session {
         closing: &CancellationToken,
     ) -> Option<Box<dyn Duplex>> {
         let mut closed = pin!(closing.cancelled());
-        let parting = loop {
+        let close_reason = loop {
             let begun = tokio::select! {
                 biased;
                 begun = self.next_request(&call) => begun,
-                () = &mut closed => Err(Parting::Answered { has_unread: false }),
+                () = &mut closed => Err(CloseReason::Answered { has_unread: false }),
             };
             let exchanged = match begun {
                 Ok(begun) => self.finish(begun, closing).await,
-                Err(parting) => Err(parting),
+                Err(close_reason) => Err(close_reason),
             };
-            if let Err(parting) = exchanged {
-                break parting;
+            if let Err(close_reason) = exchanged {
+                break close_reason;
             }
         };
-        match parting {
-            Parting::Dropped => {}
-            Parting::Answered { has_unread } => self.close(has_unread).await,
-            Parting::Malformed(status) => {
+        match close_reason {
+            CloseReason::Dropped => {}
+            CloseReason::Answered { has_unread } => self.close(has_unread).await,
+            CloseReason::Malformed(status) => {
                 let mut refusal = whole(Response::default());
                 *refusal.status_mut() = status;
                 self.write_answer(refusal, AnswerForm::default()).await.ok()?;
                 self.close(true).await;
             }
-            Parting::Http2 => return Some(self.into_stream()),
-            Parting::Tunnel(taker) => drop(taker.send(self.into_stream())),
+            CloseReason::Http2 => return Some(self.into_stream()),
+            CloseReason::Tunnel(taker) => drop(taker.send(self.into_stream())),
         }
         None
     }
@@ -124,20 +124,20 @@ impl Http1Session {
         let _ = tokio::time::timeout(LINGER, closed).await;
     }
 
-    async fn fill(&mut self) -> Result<(), Parting> {
+    async fn fill(&mut self) -> Result<(), CloseReason> {
         fill(&mut self.stream, &mut self.input).await
     }
 
-    async fn flush(&mut self) -> Result<(), Parting> {
+    async fn flush(&mut self) -> Result<(), CloseReason> {
         let written = self.stream.write_all(&self.output).await;
         self.output.clear();
-        written.and(self.stream.flush().await).map_err(|_| Parting::Dropped)
+        written.and(self.stream.flush().await).map_err(|_| CloseReason::Dropped)
     }
 
     async fn next_request(
         &mut self,
         call: &impl Fn(Request<RequestBody>) -> PendingAnswer,
-    ) -> Result<BegunRequest, Parting> {
+    ) -> Result<BegunRequest, CloseReason> {
         let due = Instant::now() + PATIENCE;
         loop {
             if let Some(head) = parse_head(&mut self.input, &mut self.spare_headers)? {
@@ -148,7 +148,7 @@ impl Http1Session {
                 filled = fill(&mut self.stream, &mut self.input) => filled?,
                 () = &mut self.alarm => {
                     if self.alarm.deadline() >= due {
-                        return Err(Parting::Dropped);
+                        return Err(CloseReason::Dropped);
                     }
                     self.alarm.as_mut().reset(due);
                 }
@@ -160,7 +160,7 @@ impl Http1Session {
         &mut self,
         head: Request<Transport>,
         call: &impl Fn(Request<RequestBody>) -> PendingAnswer,
-    ) -> Result<BegunRequest, Parting> {
+    ) -> Result<BegunRequest, CloseReason> {
         let (is_1_0, transport) = (head.version() == Version::HTTP_10, *head.body());
         let (is_head, mut left) =
             (head.method() == Method::HEAD, transport.request_framing(is_1_0).ok_or(BAD_REQUEST)?);
@@ -186,7 +186,7 @@ impl Http1Session {
     }
 
     /// The work on a request is dropped if its client leaves first.
-    async fn finish(&mut self, begun: BegunRequest, closing: &CancellationToken) -> Result<(), Parting> {
+    async fn finish(&mut self, begun: BegunRequest, closing: &CancellationToken) -> Result<(), CloseReason> {
         let BegunRequest { answering, mut form, mut left, feeding, tunnel } = begun;
         let watching = async {
             if let Some((pieces, awaits_leave)) = feeding {
@@ -196,7 +196,7 @@ impl Http1Session {
         };
         let answer = tokio::select! {
             biased;
-            answer = answering => answer.map_err(|_| Parting::Dropped)?,
+            answer = answering => answer.map_err(|_| CloseReason::Dropped)?,
             gone = watching => return gone,
         };
         while let Poll::Ready(Ok(Some(_))) = left.take(&mut self.input) {}
@@ -205,9 +205,9 @@ impl Http1Session {
         form.keeps_alive &= !has_unread && !closing.is_cancelled();
         let is_kept = self.write_answer(answer, AnswerForm { is_tunnel: tunnel.is_some(), ..form }).await?;
         match tunnel {
-            Some(taker) => Err(Parting::Tunnel(taker)),
+            Some(taker) => Err(CloseReason::Tunnel(taker)),
             None if is_kept => Ok(()),
-            None => Err(Parting::Answered { has_unread: has_unread || !self.input.is_empty() }),
+            None => Err(CloseReason::Answered { has_unread: has_unread || !self.input.is_empty() }),
         }
     }
 
@@ -217,9 +217,9 @@ impl Http1Session {
         left: &mut Framing,
         pieces: mpsc::Sender<Option<Bytes>>,
         awaits_leave: bool,
-    ) -> Result<(), Parting> {
+    ) -> Result<(), CloseReason> {
         if awaits_leave {
-            self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await.map_err(|_| Parting::Dropped)?;
+            self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await.map_err(|_| CloseReason::Dropped)?;
             self.flush().await?;
         }
         loop {
@@ -237,7 +237,7 @@ impl Http1Session {
     }
 
     /// Fails once the client leaves. What it sends meanwhile is kept for later, within a bound.
-    async fn until_gone(&mut self) -> Result<(), Parting> {
+    async fn until_gone(&mut self) -> Result<(), CloseReason> {
         while self.input.len() < MOST_HEAD_BYTES {
             self.fill().await?;
         }
@@ -245,9 +245,9 @@ impl Http1Session {
     }
 }
 
-async fn fill(stream: &mut Box<dyn Duplex>, input: &mut BytesMut) -> Result<(), Parting> {
+async fn fill(stream: &mut Box<dyn Duplex>, input: &mut BytesMut) -> Result<(), CloseReason> {
     match poll_fn(|context| poll_fill(stream, input, context)).await {
         Ok(1..) => Ok(()),
-        _ => Err(Parting::Dropped),
+        _ => Err(CloseReason::Dropped),
     }
 }

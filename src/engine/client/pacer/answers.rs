@@ -5,7 +5,7 @@
 use http::HeaderMap;
 use smallvec::SmallVec;
 
-use super::{AnnouncedRoom, Guard, PacedLimit, Pacer, Slowdown};
+use super::{AnnouncedRoom, PacedLimit, Pacer, PacingMeter, Slowdown};
 use crate::engine::headers::{Hint, hints};
 use crate::engine::limiter::{BudgetKey, Meter, Request};
 use crate::model::attempt::Attempt;
@@ -97,7 +97,7 @@ impl Pacer {
             }
             let over = extras.slowdown.take_if(|slowdown| slowdown.is_over(attempt.answered));
             if over.is_some_and(|slowdown| slowdown.is_holding(attempt.answered))
-                && let Guard::Meter(bucket @ Meter::TokenBucket(_)) = &mut budget.guard
+                && let PacingMeter::Meter(bucket @ Meter::TokenBucket(_)) = &mut budget.guard
             {
                 // Our bucket has filled meanwhile, and the server's may not have.
                 bucket.charge(attempt.answered, limit.quota.capacity());

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use tiny_sort::stable::sort_by_key;
 
-use super::{AnnouncedRoom, BudgetId, Guard, PacedBudget, PacedLimit, Pacer};
+use super::{AnnouncedRoom, BudgetId, PacedBudget, PacedLimit, Pacer, PacingMeter};
 use crate::engine::limiter::{BudgetKey, Request};
 use crate::model::attempt::{Caller, KeyId};
 use crate::model::outcome::Outcome;
@@ -21,7 +21,7 @@ pub struct StreamDemand(HashMap<BudgetKey, (f64, u64)>);
 /// What is left of a window for batches. It is spent evenly, but for a first quarter, so that room keeps coming back
 /// for a stream that passes its share.
 #[derive(Clone, Debug)]
-pub struct BatchPart([(Guard, u64); 2]);
+pub struct BatchPart([(PacingMeter, u64); 2]);
 
 impl BatchPart {
     fn new(quota: &Quota, rate: Rate, share: u64) -> Option<Self> {
@@ -38,7 +38,7 @@ impl BatchPart {
                 [Quota::rate(rate, None), Quota::Rate { rate, algorithm, burst, anchor, offset, is_stepped: false }]
             }
         };
-        Some(Self(quotas.map(|quota| (Guard::new(&quota), quota.capacity()))))
+        Some(Self(quotas.map(|quota| (PacingMeter::new(&quota), quota.capacity()))))
     }
 
     pub(super) fn ready_at(&self, now: Time, units: u64) -> Time {
@@ -92,7 +92,7 @@ impl PacedLimit {
 }
 
 /// When `units` will all have been let go, if each goes as early as it can.
-fn drained_at(guard: &Guard, quota: &Quota, now: Time, units: u64) -> Time {
+fn drained_at(guard: &PacingMeter, quota: &Quota, now: Time, units: u64) -> Time {
     let (Some(rate), capacity) = (quota.sustained(), quota.capacity()) else { return now };
     if matches!(quota, Quota::Rate { algorithm: Some(Algorithm::TokenBucket), .. }) {
         return guard.ready_at(now, units.min(capacity)) + rate.time_for(units.saturating_sub(capacity));
@@ -102,7 +102,7 @@ fn drained_at(guard: &Guard, quota: &Quota, now: Time, units: u64) -> Time {
     match (quota, windows.checked_sub(1)) {
         // The present window ends on the calendar, not a period from now.
         (Quota::Calendar { unit, zone, .. }, Some(later)) => {
-            let mut spent = Guard::new(&Quota::Calendar { count: 1, unit: *unit, zone: zone.clone() });
+            let mut spent = PacingMeter::new(&Quota::Calendar { count: 1, unit: *unit, zone: zone.clone() });
             spent.charge(first, 1);
             spent.ready_at(first, 1) + rate.period() * later
         }
@@ -156,7 +156,7 @@ impl Pacer {
         let times = claimed.enumerate().map(|(place, (limit, (key, units)))| {
             let ahead = ahead.get(place).copied().unwrap_or(0);
             let Some(budget) = limit.budgets.get(&key) else {
-                return drained_at(&Guard::new(&limit.quota), &limit.quota, now, ahead + units);
+                return drained_at(&PacingMeter::new(&limit.quota), &limit.quota, now, ahead + units);
             };
             let mut time = drained_at(&budget.guard, &limit.quota, now, budget.in_flight + ahead + units);
             let Some(extras) = &budget.extras else { return time };

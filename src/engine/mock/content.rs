@@ -12,13 +12,13 @@ use crate::model::policy::{Echo, MeteredCost, Operation, Policy, RequestCost, Sc
 use crate::model::redact;
 
 #[derive(Debug)]
-pub struct Asked<'a> {
+pub struct RequestContent<'a> {
     pub head: &'a Parts,
     pub body: &'a [u8],
     payload: OnceCell<Payload>,
 }
 
-impl<'a> Asked<'a> {
+impl<'a> RequestContent<'a> {
     /// For an operation whose costs say nothing of them.
     const CHARS_PER_TOKEN: u64 = 4;
     const OUTPUT_TOKENS: u64 = 1;
