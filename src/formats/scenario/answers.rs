@@ -4,6 +4,7 @@ use http::HeaderValue;
 
 use super::api::{header_name, status};
 use super::content::{query, tests};
+use super::deserializer;
 use super::error::{Field, FieldError, suggest};
 use super::files::Attachments;
 use super::format::{AnswerTable, ApiTable};
@@ -71,9 +72,9 @@ fn canned(field: &Field, table: &AnswerTable, files: &mut Attachments<'_>) -> Re
 }
 
 fn shape(field: &Field, name: &str) -> Result<AnswerTable, FieldError> {
-    let mut shapes: toml::Table = include_str!("answer_shapes.toml").parse().expect("the built-in answers are valid");
+    let shapes: toml::Table = include_str!("answer_shapes.toml").parse().expect("the built-in answers are valid");
     let hint = suggest(name, shapes.keys().map(String::as_str));
-    let shape = shapes.remove(name).and_then(|shape| shape.try_into().ok());
+    let shape = shapes.get(name).and_then(|shape| deserializer::read(shape).ok());
     shape.ok_or_else(|| field.fault(format!("no built-in answer is named `{name}`; {hint}")))
 }
 

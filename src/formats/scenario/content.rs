@@ -1,11 +1,11 @@
 //! The fields of an operation that look into its request or its answer.
 
 use indexmap::IndexMap;
-use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::api::header_name;
+use super::deserializer::read_as;
 use super::error::{Field, FieldError};
 use super::format::OperationTable;
 use super::values::OneOrMore;
@@ -27,9 +27,7 @@ pub enum CostEntry {
 impl<'de> Deserialize<'de> for CostEntry {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let value = toml::Value::deserialize(input)?;
-        let entry =
-            if value.is_table() { value.try_into().map(Self::Metered) } else { value.try_into().map(Self::Flat) };
-        entry.map_err(|error| Error::custom(error.message()))
+        if value.is_table() { read_as(&value).map(Self::Metered) } else { read_as(&value).map(Self::Flat) }
     }
 }
 

@@ -17,6 +17,11 @@ impl Field {
         Self(self.0.iter().cloned().chain([name.to_string()]).collect())
     }
 
+    /// Whether an error must not quote what the field holds.
+    pub(super) fn may_hold_secret(&self) -> bool {
+        self.0.iter().any(|name| ["keys", "headers", "query", "body"].contains(&name.as_str()))
+    }
+
     /// `message` says what is wrong and how to mend it.
     pub fn fault(&self, message: impl Into<String>) -> FieldError {
         FieldError { field: self.clone(), message: message.into() }
@@ -73,27 +78,24 @@ impl ScenarioError {
 }
 
 /// Short and free of control characters, whatever the file held.
-fn printable(text: &str, most: usize) -> String {
+fn excerpt(text: &str, most: usize) -> String {
     let shown = text.chars().take(most).map(|c| if c.is_control() { ' ' } else { c });
     shown.chain(text.chars().nth(most).map(|_| '…')).collect()
 }
 
 impl fmt::Display for ScenarioError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&printable(&self.origin, 300))?;
+        out.write_str(&excerpt(&self.origin, 300))?;
         if let Some((number, _)) = &self.line {
             write!(out, ", line {number}")?;
         }
         if !self.field.0.is_empty() {
-            write!(out, ": {}", printable(&self.field.to_string(), 200))?;
+            write!(out, ": {}", excerpt(&self.field.to_string(), 200))?;
         }
-        let is_private = self.field.0.iter().any(|name| ["keys", "headers", "query", "body"].contains(&name.as_str()));
-        let quoted = self.message.find("string \"").zip(self.message.rfind('"')).filter(|_| is_private);
-        let unquoted = quoted.map(|(start, end)| format!("{}text{}", &self.message[..start], &self.message[end + 1..]));
-        write!(out, ": {}", printable(unquoted.as_ref().unwrap_or(&self.message), 1000))?;
+        write!(out, ": {}", excerpt(&self.message, 1000))?;
         match &self.line {
-            Some((number, text)) if !is_private && !may_hold_secret(text) => {
-                write!(out, "\n  {number} | {}", printable(text, 120))
+            Some((number, text)) if !self.field.may_hold_secret() && !may_hold_secret(text) => {
+                write!(out, "\n  {number} | {}", excerpt(text, 120))
             }
             _ => Ok(()),
         }

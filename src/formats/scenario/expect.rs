@@ -1,9 +1,9 @@
 //! `[expect]`, for the run and for each job.
 
 use indexmap::IndexMap;
-use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use super::deserializer::read_as;
 use super::error::{Field, FieldError};
 use super::format::{ExpectTable, JobTable};
 use super::values::{OneOrMore, Scalar, percent};
@@ -23,9 +23,7 @@ pub enum BoundsEntry {
 impl<'de> Deserialize<'de> for BoundsEntry {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let value = toml::Value::deserialize(input)?;
-        let entry =
-            if value.is_table() { value.try_into().map(Self::ByOperation) } else { value.try_into().map(Self::Whole) };
-        entry.map_err(|error: toml::de::Error| Error::custom(error.message()))
+        if value.is_table() { read_as(&value).map(Self::ByOperation) } else { read_as(&value).map(Self::Whole) }
     }
 }
 

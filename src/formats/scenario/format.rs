@@ -6,7 +6,6 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::content::{CostEntry, FollowTable, TestsTable};
-use super::error::{Field, FieldError, suggest};
 use super::flows::{FlowTable, LoginTable};
 use super::limits::LimitTable;
 use super::pages::PagesTable;
@@ -326,55 +325,4 @@ pub struct StepTable {
     /// In a sequence, it starts with the step before it.
     #[serde(default)]
     pub alongside: bool,
-}
-
-impl ScenarioFile {
-    pub fn read(merged: toml::Table) -> Result<Self, FieldError> {
-        let whole = toml::Value::Table(merged);
-        serde_path_to_error::deserialize(whole.clone()).map_err(|error| {
-            let steps = error.path().iter().filter_map(|segment| match segment {
-                serde_path_to_error::Segment::Seq { index } => Some(index.to_string()),
-                serde_path_to_error::Segment::Map { key } => Some(key.clone()),
-                _ => None,
-            });
-            let (field, message) = (Field(steps.collect()), error.inner().message());
-            // Where a table's keys are a fixed set of names, the path stops short of the wrong one.
-            let table = field.0.iter().try_fold(&whole, |value, name| value.get(name));
-            let key = message.strip_prefix("unknown variant `").and_then(|rest| rest.split('`').next());
-            let key = key.filter(|key| table.is_some_and(|table| table.get(key).is_some()));
-            reworded(key.map_or(field.clone(), |key| field.at(key)), message)
-        })
-    }
-}
-
-/// Serde's message in a scenario's terms, with the nearest valid name.
-fn reworded(field: Field, message: &str) -> FieldError {
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let is_under = |table: &str, depth: usize| field.0.iter().rev().nth(depth).is_some_and(|name| name == table);
-    let dots = "a name with a dot in it needs quotes, as in \"contacts.list\"";
-    let message = match quoted.next() {
-        Some(unknown) if message.starts_with("unknown ") => {
-            let is_field = message.starts_with("unknown field") || field.0.last().is_some_and(|last| last == unknown);
-            let hint = suggest(unknown, quoted);
-            let also =
-                if is_under("operations", 2) && !hint.ends_with('?') { format!(" ({dots})") } else { String::new() };
-            format!("unknown {} `{unknown}`; {hint}{also}", if is_field { "field" } else { "value" })
-        }
-        _ if is_under("mix", 1) && message.starts_with("invalid type: map") => dots.to_owned(),
-        _ => [
-            ("invalid type: ", "found "),
-            ("invalid value: ", "found "),
-            ("u64", "a whole number, 0 or more"),
-            ("u16", "an HTTP status"),
-            ("f64", "a number"),
-            ("a sequence", "a list"),
-            ("a map", "a table"),
-            ("a string", "text in quotes"),
-        ]
-        .iter()
-        .fold(message.to_owned(), |message, (serde, ours)| message.replace(serde, ours)),
-    };
-    let message =
-        message.split_once("expected struct").map_or(message.clone(), |(head, _)| format!("{head}expected a table"));
-    field.fault(message)
 }

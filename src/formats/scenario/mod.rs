@@ -5,6 +5,7 @@ mod api;
 mod builtin;
 mod check;
 mod content;
+mod deserializer;
 mod error;
 mod expect;
 mod files;
@@ -99,7 +100,7 @@ fn read(
 }
 
 fn check(sources: &Sources, default_name: &str, must_end: bool) -> Result<Scenario, FieldError> {
-    let mut file = ScenarioFile::read(sources.merged.clone())?;
+    let mut file: ScenarioFile = deserializer::read(&sources.merged.clone().into())?;
     Field::default().require(
         sources.merged.contains_key("api"),
         "there is no [api] table; `quotabench init` lists scenarios to start from",

@@ -121,7 +121,7 @@ components:
 "##;
 
     fn described(own: &str, file: &str) -> Result<String, String> {
-        let mut api: ApiTable = toml::from_str(own).unwrap();
+        let mut api: ApiTable = super::super::deserializer::read(&own.parse::<toml::Table>().unwrap().into()).unwrap();
         merge(&mut api, file)?;
         let line = |(name, one): (&String, &OperationTable)| {
             let answer =

@@ -208,6 +208,12 @@ fn an_error_names_the_line_the_field_and_the_fix() {
 }
 
 #[test]
+fn a_list_does_not_stand_for_a_table() {
+    let error = partner("refused_when = [[403]]", &[]).unwrap_err();
+    assert_eq!(format!("{}: {}", error.field, error.message), "api.refused_when.0: found sequence, expected a table");
+}
+
+#[test]
 fn a_preset_that_names_itself_is_refused() {
     let error = from_files(&[("scenario.toml", b"[api]\npreset = \"scenario.toml\"")]).unwrap_err();
     assert!(error.message.contains("does one name itself?"), "{error}");

@@ -4,6 +4,8 @@ use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
+use super::deserializer::read_as;
+
 /// One of a fixed set of names, in any letter case, with `_` or a space for `-`.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -30,8 +32,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for OneOrMore<T> {
             Value::Array(items) => items,
             only => vec![only],
         };
-        let read = |item: Value| item.try_into().map_err(|error: toml::de::Error| Error::custom(error.message()));
-        items.into_iter().map(read).collect::<Result<_, _>>().map(Self)
+        items.iter().map(read_as).collect::<Result<_, _>>().map(Self)
     }
 }
 
