@@ -71,6 +71,7 @@ impl Error for ReadError {
     fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
         let masked = match found {
             Unexpected::Str(_) => Some("text"),
+            Unexpected::Signed(_) | Unexpected::Float(_) => Some("a number"),
             _ => None,
         };
         let is_table = found == Unexpected::Map;

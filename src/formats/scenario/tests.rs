@@ -214,6 +214,14 @@ fn a_list_does_not_stand_for_a_table() {
 }
 
 #[test]
+fn a_misplaced_secret_is_not_quoted_even_if_it_is_all_digits() {
+    for assignment in ["keys.k=85017342", "keys.k.env=85017342", "keys.k.login=8501.7342", "api.headers=\"85017342\""] {
+        let error = partner("", &[assignment]).unwrap_err().to_string();
+        assert!(error.contains("expected") && !error.contains("7342"), "{error}");
+    }
+}
+
+#[test]
 fn a_preset_that_names_itself_is_refused() {
     let error = from_files(&[("scenario.toml", b"[api]\npreset = \"scenario.toml\"")]).unwrap_err();
     assert!(error.message.contains("does one name itself?"), "{error}");
