@@ -5,3 +5,4 @@ pub mod logs;
 pub mod report;
 pub mod results;
 pub mod scenario;
+mod text_file;

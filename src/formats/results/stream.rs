@@ -6,10 +6,8 @@ use anyhow::{Context, ensure};
 use regex_lite::Regex;
 use serde_json::value::RawValue;
 
-use super::parse_summary;
+use super::{MOST_SUMMARY_BYTES, parse_summary};
 use crate::model::summary::Summary;
-
-const MOST_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Default)]
 pub struct FoundSummaries {
@@ -21,9 +19,9 @@ pub struct FoundSummaries {
 /// Whatever stands before or after a summary, on its line or on others, is passed over.
 pub fn summaries_in(input: impl Read) -> anyhow::Result<FoundSummaries> {
     let mut bytes = Vec::new();
-    let mut decoded = encoding_rs_io::DecodeReaderBytes::new(input).take(MOST_BYTES + 1);
+    let mut decoded = encoding_rs_io::DecodeReaderBytes::new(input).take(MOST_SUMMARY_BYTES + 1);
     decoded.read_to_end(&mut bytes).context("cannot read standard input")?;
-    ensure!(bytes.len() as u64 <= MOST_BYTES, "standard input is longer than {} MiB", MOST_BYTES >> 20);
+    ensure!(bytes.len() as u64 <= MOST_SUMMARY_BYTES, "standard input is longer than {} MiB", MOST_SUMMARY_BYTES >> 20);
     let text = String::from_utf8_lossy(&bytes);
 
     let opening = Regex::new(r#"\{\s*"format"\s*:\s*[0-9]+\s*,\s*"command""#)?;

@@ -1,14 +1,11 @@
 //! The mock's canned answers and faults.
 
-use http::HeaderValue;
-
-use super::api::{header_name, status};
 use super::content::{query, tests};
 use super::deserializer;
 use super::error::{Field, FieldError, suggest};
 use super::files::Attachments;
 use super::format::{AnswerTable, ApiTable};
-use super::values::{Scalar, percent};
+use super::values::{Scalar, check_header_value, header_name, percent, placeholder, status};
 use crate::model::policy::{AnswerValue, Answers, Canned, Echo, Faults, StreamEvent};
 use crate::model::template::Template;
 
@@ -30,7 +27,7 @@ pub fn answers(field: &Field, api: &ApiTable, files: &mut Attachments<'_>) -> Re
         .require(api.base_path.as_ref().is_none_or(|path| path.starts_with('/')), "a path starts with /")?;
     Ok(Answers {
         base_path,
-        pages: super::pages::pages(field, api)?,
+        pages: super::pages::pages(api)?,
         by_limit: named("limits", api.limits.iter().map(|(name, limit)| (name, &limit.answer)).collect())?,
         by_operation: named("operations", api.operations.iter().map(|(name, one)| (name, &one.answer)).collect())?,
         success: canned(&field.at("answers").at("success"), &api.answers.success, files)?,
@@ -49,7 +46,7 @@ fn share(field: &Field, text: Option<&Scalar>) -> Result<f64, FieldError> {
 fn canned(field: &Field, table: &AnswerTable, files: &mut Attachments<'_>) -> Result<Canned, FieldError> {
     let headers = table.headers.iter().map(|(name, Scalar(value))| {
         let field = field.at("headers").at(name);
-        field.require(HeaderValue::from_str(value).is_ok(), "a header's value cannot hold a line break")?;
+        check_header_value(&field, value)?;
         Ok((header_name(&field, name)?, template(&field, value)?))
     });
     let body = files.body(field, table.body.as_deref(), table.body_file.as_deref())?;
@@ -87,11 +84,8 @@ fn template(field: &Field, text: &str) -> Result<Template<AnswerValue>, FieldErr
                 Echo::Field(query(field, &format!("${path}"))?)
             }
             _ => {
-                let known = AnswerValue::NAMES.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
                 let echoes = ["request.FIELD", "path.NAME", "header.NAME"];
-                let hint = || suggest(name, AnswerValue::NAMES.map(|(known, _)| known).into_iter().chain(echoes));
-                let unknown = || field.fault(format!("an answer has no value {{{{{name}}}}}; {}", hint()));
-                return known.map(|(_, value)| value).ok_or_else(unknown);
+                return placeholder(field, "an answer", name, &AnswerValue::NAMES, &echoes);
             }
         };
         Ok(AnswerValue::Echo(echo))

@@ -1,6 +1,6 @@
 //! `[api]`, made into a [`Policy`].
 
-use http::{HeaderName, Method, header};
+use http::header;
 
 use super::answers::answers;
 use super::content::{CostEntry, with_content};
@@ -8,6 +8,7 @@ use super::error::{Field, FieldError, suggest};
 use super::files::Attachments;
 use super::format::{ApiTable, CatalogTable, OperationTable, SignatureTable};
 use super::limits::{check_cost, limit, with_key_ceilings};
+use super::values::{self, header_name, status};
 use crate::model::policy::{
     Auth, Backoff, Catalog, Level, Limit, Operation, PauseScope, Policy, Rule, Rules, Signature, Wire,
 };
@@ -54,14 +55,14 @@ pub fn policy(api: &ApiTable, files: &mut Attachments<'_>) -> Result<Policy, Fie
 fn operation(field: &Field, name: &str, table: &OperationTable) -> Result<Operation, FieldError> {
     let kind =
         table.kind.ok_or_else(|| field.fault("say what it does with kind = \"read\", \"write\" or \"delete\""))?;
-    let method = table.method.as_ref().map(|method| Method::from_bytes(method.trim().to_uppercase().as_bytes()));
+    let method = table.method.as_deref().map(|name| {
+        values::method(name).ok_or_else(|| field.at("method").fault("not an HTTP method; use one such as \"GET\""))
+    });
     let plain = Operation::new(name, kind.0);
     let path = table.path.clone().unwrap_or_else(|| plain.path.replace(' ', "%20"));
     field.at("path").require(path.starts_with('/'), "a path starts with /; the host goes in --target")?;
     let operation = Operation {
-        method: method
-            .transpose()
-            .map_err(|_| field.at("method").fault("not an HTTP method; use one such as \"GET\""))?,
+        method: method.transpose()?,
         path,
         billed: table.billed.unwrap_or(!table.exempt),
         capability: table.capability.clone(),
@@ -87,15 +88,6 @@ fn check_costs(field: &Field, table: &OperationTable, api: &ApiTable, limits: &[
         }
     }
     Ok(())
-}
-
-pub fn header_name(field: &Field, name: &str) -> Result<HeaderName, FieldError> {
-    name.trim().parse().map_err(|_| field.fault("not a header's name; use only letters, digits and hyphens"))
-}
-
-pub fn status(field: &Field, status: Option<u16>) -> Result<Option<u16>, FieldError> {
-    field.require(status.is_none_or(|status| (200..600).contains(&status)), "give an HTTP status from 200 to 599")?;
-    Ok(status)
 }
 
 fn wire(field: &Field, api: &ApiTable) -> Result<Wire, FieldError> {
@@ -147,18 +139,22 @@ fn signature(field: &Field, table: &SignatureTable) -> Result<Signature, FieldEr
 }
 
 fn catalog(field: &Field, table: &CatalogTable) -> Result<Option<Catalog>, FieldError> {
-    let or = |given: &Option<String>, default: &str| given.clone().unwrap_or_else(|| default.to_owned());
-    let path = or(&table.path, "/operations");
-    if path == "off" {
+    let catalog = catalog_with_defaults(table);
+    if catalog.path == "off" {
         return Ok(None);
     }
-    field.at("path").require(path.starts_with('/'), "a path starts with /")?;
-    Ok(Some(Catalog {
-        path,
+    field.at("path").require(catalog.path.starts_with('/'), "a path starts with /")?;
+    Ok(Some(catalog))
+}
+
+pub fn catalog_with_defaults(table: &CatalogTable) -> Catalog {
+    let or = |given: &Option<String>, default: &str| given.clone().unwrap_or_else(|| default.to_owned());
+    Catalog {
+        path: or(&table.path, "/operations"),
         list: or(&table.list, "operations"),
         name: or(&table.name, "name"),
         kind: or(&table.kind, "kind"),
-    }))
+    }
 }
 
 /// The documented loop, tightened wherever a required rule asks for more.

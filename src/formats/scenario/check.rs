@@ -1,6 +1,7 @@
 //! `[check]`: how a real client is run and drilled.
 
 use super::error::{Field, FieldError};
+use super::values::is_variable_name;
 use crate::model::check::CheckOptions;
 use crate::model::policy::{Level, Policy};
 use crate::model::time::Span;
@@ -16,8 +17,9 @@ pub fn options(given: &CheckOptions, policy: &Policy) -> Result<CheckOptions, Fi
     let field = Field::top("check");
     let variables = [("url_env", &given.url_env), ("key_env", &given.key_env), ("spare_key_env", &given.spare_key_env)];
     for (index, (name, variable)) in variables.iter().enumerate() {
-        let is_name = !variable.is_empty() && variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        field.at(name).require(is_name, "give the name of an environment variable, such as API_KEY")?;
+        field
+            .at(name)
+            .require(is_variable_name(variable), "give the name of an environment variable, such as API_KEY")?;
         let is_own = variables[..index].iter().all(|(_, other)| other != variable);
         field.at(name).require(is_own, "the URL and the two keys each need a variable of their own")?;
     }

@@ -4,11 +4,10 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::api::header_name;
 use super::deserializer::read_as;
 use super::error::{Field, FieldError};
 use super::format::OperationTable;
-use super::values::OneOrMore;
+use super::values::{OneOrMore, header_name};
 use crate::model::payload::{FieldTest, JsonQuery, Wanted};
 use crate::model::policy::{AnswerPart, Capture, Follow, Kind, MeteredCost, Operation, Units};
 
@@ -16,7 +15,6 @@ use crate::model::policy::{AnswerPart, Capture, Follow, Kind, MeteredCost, Opera
 pub type TestsTable = IndexMap<String, Value>;
 
 /// A number of units, or how to work them out from the request.
-#[derive(Debug)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[cfg_attr(test, schemars(untagged))]
 pub enum CostEntry {
@@ -32,7 +30,7 @@ impl<'de> Deserialize<'de> for CostEntry {
 }
 
 /// `base`, and the characters of `chars` over `per`, and the numbers of `plus`. Each place is a JSONPath.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct MeteredTable {
@@ -52,7 +50,7 @@ pub struct MeteredTable {
 }
 
 /// How a list leads to its next page. Give `cursor` or `url`.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct FollowTable {

@@ -13,6 +13,10 @@ impl Field {
         Self(vec![name.to_owned()])
     }
 
+    pub(super) fn operation(name: &str) -> Self {
+        Self::top("api").at("operations").at(name)
+    }
+
     pub fn at(&self, name: impl ToString) -> Self {
         Self(self.0.iter().cloned().chain([name.to_string()]).collect())
     }
@@ -51,6 +55,13 @@ impl fmt::Display for Field {
 pub struct FieldError {
     pub field: Field,
     pub message: String,
+}
+
+impl FieldError {
+    /// `origin` is the file or the `--set` that gave the field.
+    pub fn given_by(self, origin: &str) -> ScenarioError {
+        ScenarioError { field: self.field, ..ScenarioError::new(origin, self.message) }
+    }
 }
 
 /// A scenario that cannot be used. It shows the file, the line, the field and the fix.
@@ -109,14 +120,22 @@ fn may_hold_secret(line: &str) -> bool {
         || ["env", "header", "query", "://"].iter().any(|word| line.contains(word))
 }
 
+/// How alike two names must be, by Jaro and Winkler, for one to be offered for the other.
+const LEAST_LIKENESS: f64 = 0.8;
+const MOST_CHOICES: usize = 30;
+
 /// The end of a message about an unknown name: the nearest of `known`, or else all of them.
 pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known: Vec<&str> = known.into_iter().collect();
+    nearest_or_all(unknown, &Vec::from_iter(known))
+}
+
+/// Not generic, so that it is compiled once.
+fn nearest_or_all(unknown: &str, known: &[&str]) -> String {
     let unknown = unknown.chars().take(100).collect::<String>().to_lowercase();
     let likeness = |name: &str| strsim::jaro_winkler(&unknown, &name.to_lowercase());
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         None => "none is declared".to_owned(),
-        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
-        Some(_) => format!("choose from {}", known[..known.len().min(30)].join(", ")),
+        Some(nearest) if likeness(nearest) > LEAST_LIKENESS => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("choose from {}", known[..known.len().min(MOST_CHOICES)].join(", ")),
     }
 }

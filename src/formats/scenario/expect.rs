@@ -12,7 +12,6 @@ use crate::model::policy::Policy;
 use crate::model::workload::{Bound, Comparison, Expectation, Measure, Workload};
 
 /// Bounds or, under `requests`, bounds by operation.
-#[derive(Clone, Debug)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[cfg_attr(test, schemars(untagged, inline))]
 pub enum BoundsEntry {

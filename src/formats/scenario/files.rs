@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::error::{Field, FieldError};
-use super::sources::{Sources, read_text};
+use super::sources::Sources;
+use crate::formats::text_file::read_text;
 
 const MOST_FILE_BYTES: u64 = 64 << 20;
 

@@ -16,7 +16,7 @@ const MOST_STEPS: usize = 100;
 const MOST_STEPS_IN_A_JOB: usize = 50_000;
 
 /// Operations that are called one after another. A job names a flow as it names an operation.
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct FlowTable {
@@ -24,7 +24,7 @@ pub struct FlowTable {
 }
 
 /// How a key trades its secret for a token.
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct LoginTable {
@@ -179,7 +179,7 @@ fn check_lookups(scenario: &Scenario, steps: &[OperationId]) -> Result<(), Field
         if is_lookup || (operation.effect() == Kind::Delete && !names().any(|name| made_before(place, name))) {
             choosing.extend(names());
         }
-        let field = Field::top("api").at("operations").at(&operation.name).at("rows_file");
+        let field = Field::operation(&operation.name).at("rows_file");
         if let Some(file) = scenario.attachments.iter().find(|file| is_lookup && file.field == field) {
             rows::read(&file.text, request.rows.columns.clone(), true)
                 .map_err(|why| field.fault(format!("this file chooses what a flow deletes, and {why}")))?;

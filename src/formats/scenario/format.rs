@@ -17,7 +17,7 @@ use crate::model::time::{Rate, Span};
 use crate::model::workload::{ClientKind, Measure, Order, Spacing};
 
 /// An API's limits, and traffic to send to it.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(test, schemars(title = "quotabench scenario"))]
@@ -48,7 +48,7 @@ pub struct ScenarioFile {
 pub type ExpectTable = IndexMap<Measure, super::expect::BoundsEntry>;
 
 /// The API's limits, operations and conventions.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ApiTable {
@@ -101,7 +101,7 @@ pub struct ApiTable {
 }
 
 /// One operation. `{{counter}}`, `{{uuid}}`, `{{row.COLUMN}}` and others are filled in for each call.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct OperationTable {
@@ -142,7 +142,7 @@ pub struct OperationTable {
 }
 
 /// Every part that is given must match.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct SignatureTable {
@@ -154,7 +154,7 @@ pub struct SignatureTable {
 }
 
 /// Where the API lists its operations and their kinds.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct CatalogTable {
@@ -169,7 +169,7 @@ pub struct CatalogTable {
 }
 
 /// The documented retry loop, which the compliant client follows.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ClientTable {
@@ -188,7 +188,7 @@ pub struct ClientTable {
 }
 
 /// What the mock answers with.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct AnswersTable {
@@ -199,7 +199,7 @@ pub struct AnswersTable {
 }
 
 /// A canned answer.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct AnswerTable {
@@ -214,7 +214,7 @@ pub struct AnswerTable {
 }
 
 /// One server-sent event.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct EventTable {
@@ -225,7 +225,7 @@ pub struct EventTable {
 }
 
 /// The mock's seeded faults, each a share of the admitted requests such as `"1%"`.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct FaultsTable {
@@ -235,7 +235,7 @@ pub struct FaultsTable {
     pub drops: Option<Scalar>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
@@ -245,7 +245,7 @@ pub enum Mode {
 }
 
 /// One API key, or several alike.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct KeyTable {
@@ -264,7 +264,7 @@ pub struct KeyTable {
 }
 
 /// One program's traffic. Give `rate` or `stages` with a `mix`, or give `work`.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct JobTable {
@@ -297,7 +297,7 @@ pub struct JobTable {
 }
 
 /// One stretch of a stream.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct StageTable {
@@ -312,7 +312,7 @@ pub struct StageTable {
 }
 
 /// Some calls of one operation. Give `calls`, or `rows` and `page`.
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct StepTable {

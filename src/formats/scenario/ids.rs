@@ -73,7 +73,7 @@ pub fn odd_row(
 pub fn distinct(mut rows: Rows) -> Result<Rows, (usize, String)> {
     for (column, name) in rows.columns.iter().enumerate() {
         let ids = rows.column(column);
-        if let Some(found) = ids.clone().enumerate().find_map(|(row, id)| Some((row, damage(id, name)?))) {
+        if let Some(found) = ids.clone().enumerate().find_map(|(row, id)| Some((row, unfit_id(id, name)?))) {
             return Err(found);
         } else if let Some(row) = truncated(ids.clone()) {
             return Err((row, reformatted(name)));
@@ -84,7 +84,7 @@ pub fn distinct(mut rows: Rows) -> Result<Rows, (usize, String)> {
                     "has an `{name}` unlike the others; remove any note, and give ids of another form a file of their own"
                 ),
             ));
-        } else if let Some(row) = tally(ids) {
+        } else if let Some(row) = count_or_sum(ids) {
             return Err((
                 row,
                 "looks like a count or a sum of the others; remove it or, if it is an id, move it between them"
@@ -109,7 +109,8 @@ fn reformatted(name: &str) -> String {
     format!("has an `{name}` that a spreadsheet has rounded or reformatted; export the column as text")
 }
 
-fn damage(id: &str, name: &str) -> Option<String> {
+/// Why a cell is no id, whatever the others hold.
+fn unfit_id(id: &str, name: &str) -> Option<String> {
     static REFORMATTED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^\d([.,]\d+[eE][+-]?\d+|[eE]\+\d+|\d*[.,]0+|\d{0,2}([, ']\d{3})+|\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec))$").expect("the pattern is valid")
     });
@@ -145,7 +146,7 @@ fn truncated<'a>(ids: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
 }
 
 /// An id's runs of letters, digits and marks: the same for `c-7` and `d-1041`.
-fn form(id: &str) -> u64 {
+fn pattern(id: &str) -> u64 {
     let class = |letter: char| {
         if letter.is_alphabetic() {
             'a'
@@ -173,25 +174,25 @@ fn odd_one_out<'a>(mut ids: impl ExactSizeIterator<Item = &'a str> + Clone) -> O
         return ids.position(|id| !id.contains('@'));
     }
     // Boyer and Moore's vote finds the majority, if there is one.
-    let vote = |(leader, own, lead): (&'a str, u64, usize), id: &'a str| match form(id) {
+    let vote = |(leader, own, lead): (&'a str, u64, usize), id: &'a str| match pattern(id) {
         other if lead == 0 => (id, other, 1),
         other => (leader, own, if other == own { lead + 1 } else { lead - 1 }),
     };
-    let (usual, usual_form, _) = ids.clone().filter(|id| has_digit(id)).fold(("", 0, 0), vote);
-    let is_usual = ids.clone().filter(|id| form(id) == usual_form).count() * 2 >= ids.len() && has_digit(usual);
+    let (usual, usual_pattern, _) = ids.clone().filter(|id| has_digit(id)).fold(("", 0, 0), vote);
+    let is_usual = ids.clone().filter(|id| pattern(id) == usual_pattern).count() * 2 >= ids.len() && has_digit(usual);
     ids.position(|id| !has_digit(id) || is_number(id) != is_number(usual)).filter(|_| is_usual)
 }
 
 /// The first or the last row, if it holds the number of the others or their sum.
-fn tally<'a>(ids: impl ExactSizeIterator<Item = &'a str> + Clone) -> Option<usize> {
+fn count_or_sum<'a>(ids: impl ExactSizeIterator<Item = &'a str> + Clone) -> Option<usize> {
     let count = ids.len() as u128;
     let sum = ids.clone().try_fold(0u128, |sum, id| sum.checked_add(id.parse().ok()?));
-    let is_tally = |&row: &usize| {
+    let is_count_or_sum = |&row: &usize| {
         let Some((id, number)) = ids.clone().nth(row).and_then(|id| Some((id, id.parse::<u128>().ok()?))) else {
             return false;
         };
         let stands_out = || ids.clone().filter(|other| other.len() <= id.len()).count() == 1;
         (number == count - 1 && stands_out()) || (count > 2 && number >= 100 && sum == number.checked_mul(2))
     };
-    [0, ids.len() - 1].into_iter().filter(|_| count > 1).find(is_tally)
+    [0, ids.len() - 1].into_iter().filter(|_| count > 1).find(is_count_or_sum)
 }

@@ -13,6 +13,8 @@ use crate::model::workload::{Batch, Job, Order, Pace, Paging, Profile, Stage, St
 const MOST_JOBS: usize = 100;
 const MOST_CALLS: u64 = 1_000_000_000;
 const MOST_CONCURRENCY: u64 = 100_000;
+/// A stream must keep to its rate however slow the answers are, so it gets room for many attempts at once.
+const STREAM_CONCURRENCY: u64 = 256;
 const MOST_PER_SECOND: f64 = 1e6;
 /// The client keeps a queue for each key of each step or mixed operation.
 const MOST_QUEUES: usize = 1_000_000;
@@ -75,10 +77,10 @@ fn job(
     let (traffic, concurrency) = match (table.rate, &table.stages, &table.work) {
         (Some(rate), None, None) => {
             per_second(&field.at("rate"), rate)?;
-            (stream(field, table, Profile::Steady(rate), flows)?, 256)
+            (stream(field, table, Profile::Steady(rate), flows)?, STREAM_CONCURRENCY)
         }
         (None, Some(tables), None) => {
-            (stream(field, table, Profile::Staged(stages(&field.at("stages"), tables)?), flows)?, 256)
+            (stream(field, table, Profile::Staged(stages(&field.at("stages"), tables)?), flows)?, STREAM_CONCURRENCY)
         }
         (None, None, Some(steps)) => (batch(field, table, steps, flows)?, 1),
         _ => return Err(field.fault("a job needs exactly one of `rate`, `stages` and `work`")),

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::error::{Field, FieldError, suggest};
 use super::format::{KeyTable, Mode};
+use super::values::is_variable_name;
 use crate::model::attempt::{Caller, KeyId};
 use crate::model::workload::Key;
 
@@ -26,10 +27,8 @@ impl KeyList {
         let mut sharing = KeyGroups::default();
         for (name, table) in tables {
             let field = Field::top("keys").at(name);
-            let is_variable =
-                |env: &String| !env.is_empty() && env.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             field.at("env").require(
-                table.env.as_ref().is_none_or(is_variable),
+                table.env.as_deref().is_none_or(is_variable_name),
                 "give the name of an environment variable, such as \"API_KEY\", never the secret itself",
             )?;
             let count = field.at("count").count(table.count.unwrap_or(1), MOST_KEYS)? as u32;
@@ -50,13 +49,9 @@ impl KeyList {
     }
 
     fn name(&mut self, field: &Field, name: String, keys: Range<u32>) -> Result<(), FieldError> {
-        match self.by_name.insert_full(name, keys) {
-            (index, Some(_)) => {
-                let name = self.by_name.get_index(index).map_or("", |(name, _)| name);
-                Err(field.fault(format!("two keys would be named `{name}`; rename one")))
-            }
-            _ => Ok(()),
-        }
+        field.require(!self.by_name.contains_key(&name), format!("two keys would be named `{name}`; rename one"))?;
+        self.by_name.insert(name, keys);
+        Ok(())
     }
 
     /// The keys that a job's `key` names. Jobs that name none share one implicit key.

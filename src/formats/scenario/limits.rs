@@ -8,14 +8,14 @@ use serde::Deserialize;
 
 use super::error::{Field, FieldError, suggest};
 use super::format::{AnswerTable, ApiTable};
-use super::values::{Choice, OneOrMore, Scalar};
+use super::values::{Choice, OneOrMore, Scalar, method};
 use crate::model::policy::{Algorithm, Anchor, CalendarUnit, Cost, Kind, Limit, Operation, Quota, Scope};
 use crate::model::time::{Rate, Span};
 
 const MOST_UNITS: u64 = 1_000_000_000_000;
 
 /// How a token bucket's tokens come back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Refill {
@@ -24,7 +24,7 @@ pub enum Refill {
 }
 
 /// One limit. Give `rate` or `concurrent`.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct LimitTable {
@@ -111,10 +111,10 @@ pub fn limit(field: &Field, name: &str, table: &LimitTable, api: &ApiTable) -> R
 /// A limit knows a request's method by its operation, so one that no operation has would count nothing.
 fn methods(field: &Field, table: &LimitTable, api: &ApiTable) -> Result<Vec<Method>, FieldError> {
     let Some(names) = &table.methods else { return Ok(Vec::new()) };
-    let parse = |name: &str| Method::from_bytes(name.trim().to_uppercase().as_bytes()).ok();
-    let methods = names.0.iter().map(|name| parse(name)).collect::<Option<Vec<_>>>();
+    let methods = names.0.iter().map(|name| method(name)).collect::<Option<Vec<_>>>();
     let methods = methods.ok_or_else(|| field.fault("not an HTTP method; give a list such as [\"POST\", \"PUT\"]"))?;
-    let mut used = api.operations.values().filter_map(|operation| parse(operation.method.as_deref().unwrap_or("POST")));
+    let mut used =
+        api.operations.values().filter_map(|operation| method(operation.method.as_deref().unwrap_or("POST")));
     field.require(
         used.any(|method| methods.contains(&method)),
         "no operation has such a method, so the limit would count nothing; list them under [api.operations]",

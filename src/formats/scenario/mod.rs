@@ -39,7 +39,6 @@ pub use expect::without_latency_bounds;
 pub use files::Attachment;
 use files::Attachments;
 use format::ScenarioFile;
-pub use sources::read_text;
 use sources::{SourceFile, Sources};
 
 pub use crate::model::check::{CheckOptions, ExtraDrill};

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::api::MOST_OPERATIONS;
+use super::api::{MOST_OPERATIONS, catalog_with_defaults};
 use super::error::{Field, FieldError};
 use super::files::Attachments;
 use super::format::{ApiTable, CatalogTable, OperationTable};
 use super::openapi;
 use super::values::Choice;
-use crate::model::policy::Kind;
+use crate::model::policy::{Catalog, Kind};
 
 /// Adds the file's operations to `api`. What the scenario itself says of an operation wins.
 pub fn add_operations(api: &mut ApiTable, files: &mut Attachments<'_>) -> Result<(), FieldError> {
@@ -67,8 +67,7 @@ fn parse(text: &str) -> Result<Value, String> {
 }
 
 fn catalog(document: &Value, shape: &CatalogTable) -> Result<Vec<(String, OperationTable)>, String> {
-    let field = |given: &Option<String>, default: &str| given.clone().unwrap_or_else(|| default.to_owned());
-    let (list, name, kind) = (field(&shape.list, "operations"), field(&shape.name, "name"), field(&shape.kind, "kind"));
+    let Catalog { list, name, kind, .. } = catalog_with_defaults(shape);
     let pointer = |dotted: &str| format!("/{}", dotted.replace('.', "/"));
     let entries = document.as_array().or_else(|| document.pointer(&pointer(&list))?.as_array());
     let entries = entries

@@ -38,7 +38,7 @@ pub fn assign(root: &mut Table, assignment: &str) -> Result<Field, ScenarioError
     }
     match slot {
         Ok(()) => Ok(field),
-        Err(message) => Err(ScenarioError { field, ..ScenarioError::new("--set", message) }),
+        Err(message) => Err(field.fault(message).given_by("--set")),
     }
 }
 
@@ -80,9 +80,9 @@ pub fn put_in_order(table: &mut Table, written: Option<&Table>) {
             Value::Table(inner) => put_in_order(inner, old.and_then(Value::as_table)),
             Value::Array(items) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    item.as_table_mut()
-                        .into_iter()
-                        .for_each(|inner| put_in_order(inner, old.and_then(|old| old.get(index)?.as_table())));
+                    if let Value::Table(inner) = item {
+                        put_in_order(inner, old.and_then(|old| old.get(index)?.as_table()));
+                    }
                 }
             }
             _ => {}

@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
-use super::error::{Field, FieldError, suggest};
+use super::error::{Field, FieldError};
 use super::format::{ApiTable, OperationTable};
+use super::values::placeholder;
 use crate::model::policy::{PageParameters, PageValue, Pages};
 use crate::model::template::Template;
 
@@ -12,7 +13,7 @@ const MOST_PAGE: u64 = 10_000;
 const BODY: &str = r#"{"data":{{rows}},"total":{{total}},"has_more":{{has_more}},"next_cursor":{{next_cursor}}}"#;
 
 /// A list that the mock serves a page at a time.
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PagesTable {
@@ -37,11 +38,11 @@ pub struct PagesTable {
 }
 
 /// The lists, by their operations' names.
-pub fn pages(field: &Field, api: &ApiTable) -> Result<Vec<(String, Pages)>, FieldError> {
+pub fn pages(api: &ApiTable) -> Result<Vec<(String, Pages)>, FieldError> {
     let listed =
         api.operations.iter().filter_map(|(name, operation)| Some((name, operation, operation.pages.as_ref()?)));
     let read = listed.map(|(name, operation, table)| {
-        let field = field.at("operations").at(name).at("pages");
+        let field = Field::operation(name).at("pages");
         Ok((name.clone(), list(&field, table, operation)?))
     });
     read.collect()
@@ -55,11 +56,7 @@ fn list(field: &Field, table: &PagesTable, operation: &OperationTable) -> Result
         field.at("row").require(name == "n", format!("a row has no value {{{{{name}}}}}; use {{{{n}}}}"))
     });
     let body = Template::parse(&or(&table.body, BODY), |name| {
-        let known = PageValue::NAMES.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        let hint = || suggest(name, PageValue::NAMES.map(|(known, _)| known));
-        known
-            .map(|(_, value)| value)
-            .ok_or_else(|| field.at("body").fault(format!("a page has no value {{{{{name}}}}}; {}", hint())))
+        placeholder(&field.at("body"), "a page", name, &PageValue::NAMES, &[])
     });
     Ok(Pages {
         rows: table.rows,

@@ -42,11 +42,9 @@ pub fn rehearse(scenario: &mut Scenario, api: &ApiTable) -> Result<(), FieldErro
             if let Some((row, units)) = estimates.find(|&(_, units)| units > most).filter(|_| calls != Some(0)) {
                 let which = if rows > 0 { format!("the request of row {}", row + 1) } else { "its request".to_owned() };
                 let (units, most) = (count(units), count(most));
-                return Err(Field::top("api").at("operations").at(&operation.name).at("costs").at(&cost.limit).fault(
-                    format!(
-                        "{which} costs {units}, which can never fit a budget of {most}; shorten it or raise the limit"
-                    ),
-                ));
+                return Err(Field::operation(&operation.name).at("costs").at(&cost.limit).fault(format!(
+                    "{which} costs {units}, which can never fit a budget of {most}; shorten it or raise the limit"
+                )));
             }
             let total: u64 = used.iter().filter_map(|cost| cost.settled.get(place)).sum();
             let typical = match &api.operations[&operation.name].costs[&cost.limit] {

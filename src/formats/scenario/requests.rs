@@ -5,12 +5,11 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue, header};
 use indexmap::IndexMap;
 
-use super::api::header_name;
-use super::error::{Field, FieldError, suggest};
+use super::error::{Field, FieldError};
 use super::files::Attachments;
 use super::format::{ApiTable, OperationTable};
 use super::rows;
-use super::values::Scalar;
+use super::values::{Scalar, check_header_value, header_name, placeholder};
 use crate::model::hash::hash;
 use crate::model::policy::{Kind, Operation, Policy};
 use crate::model::template::Template;
@@ -62,7 +61,7 @@ fn request(
     key_header: &HeaderName,
     files: &mut Attachments<'_>,
 ) -> Result<RequestTemplate, FieldError> {
-    let field = Field::top("api").at("operations").at(&operation.name);
+    let field = Field::operation(&operation.name);
     let mut columns = Vec::new();
     let mut headers = IndexMap::new();
     let reads_answers = operation.reads_answers()
@@ -82,7 +81,7 @@ fn request(
                 name != header::ACCEPT_ENCODING || !reads_answers || !(value.contains("br") || value.contains("zstd")),
                 "the scenario looks into these answers, and can decode only gzip and deflate; ask for those",
             )?;
-            field.require(HeaderValue::from_str(value).is_ok(), "a header's value cannot hold a line break")?;
+            check_header_value(&field, value)?;
             headers.insert(name, template(&field, value, &mut columns)?);
         }
     }
@@ -145,13 +144,11 @@ fn template(field: &Field, text: &str, columns: &mut Vec<String>) -> Result<Temp
             columns.extend(known.is_none().then(|| column.to_owned()));
             return Ok(RequestValue::Column(known.unwrap_or(columns.len() - 1)));
         }
-        let plain =
-            PLAIN_VALUES.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value);
-        let plain = plain.or(name.strip_prefix("flow.").map(|captured| RequestValue::Flow(captured.to_owned())));
-        plain.or(name.strip_prefix("env.").map(|variable| RequestValue::Env(variable.to_owned()))).ok_or_else(|| {
-            let known = PLAIN_VALUES.map(|(known, _)| known).into_iter().chain(["row.COLUMN", "env.NAME", "flow.NAME"]);
-            field.fault(format!("a request has no value {{{{{name}}}}}; {}", suggest(name, known)))
-        })
+        match name.split_once('.') {
+            Some(("flow", captured)) => Ok(RequestValue::Flow(captured.to_owned())),
+            Some(("env", variable)) => Ok(RequestValue::Env(variable.to_owned())),
+            _ => placeholder(field, "a request", name, &PLAIN_VALUES, &["row.COLUMN", "env.NAME", "flow.NAME"]),
+        }
     })
 }
 

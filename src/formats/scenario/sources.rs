@@ -1,9 +1,6 @@
 //! The layers of a scenario (its presets, its file and each `--set`), merged, and the way back from a
 //! field to the layer that gave it.
 
-use std::borrow::Cow;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
@@ -11,31 +8,12 @@ use toml::{Table, Value};
 
 use super::error::{Field, FieldError, ScenarioError};
 use super::{Builtin, overrides};
+use crate::formats::text_file::read_text;
 
 const MOST_SCENARIO_BYTES: u64 = 1 << 20;
 const MOST_PRESETS: usize = 8;
 
-/// A text file as an editor saved it: UTF-8, or UTF-16 with its byte order mark.
-pub fn read_text(path: &Path, most_bytes: u64) -> Result<String, String> {
-    let mut bytes = Vec::with_capacity(path.metadata().map_or(0, |file| file.len().min(most_bytes) + 1) as usize);
-    let read = File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| format!("cannot be read: {error}"))? as u64 > most_bytes {
-        return Err(format!("is over the limit of {} MiB", most_bytes >> 20));
-    }
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
-        let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
-        return Err(format!("is not UTF-8 text (see line {line}); save it as UTF-8"));
-    }
-    match text {
-        // A large file is nearly always plain UTF-8, which needs no copy.
-        Cow::Borrowed(same) if same.len() == bytes.len() => String::from_utf8(bytes).map_err(|error| error.to_string()),
-        decoded => Ok(decoded.into_owned()),
-    }
-}
-
 /// One TOML text.
-#[derive(Debug)]
 pub struct SourceFile {
     origin: String,
     text: String,
@@ -54,14 +32,11 @@ impl SourceFile {
             return Ok(Self::new(format!("built-in {}", builtin.name), builtin.text, folder));
         }
         let path = folder.join(name);
+        let origin = path.display().to_string();
         if !path.exists() {
             let hint = Builtin::nearest(name);
-            return Err(ScenarioError::new(
-                path.display().to_string(),
-                format!("no such file or built-in scenario; {hint}"),
-            ));
+            return Err(ScenarioError::new(origin, format!("no such file or built-in scenario; {hint}")));
         }
-        let origin = path.display().to_string();
         let text = read_text(&path, MOST_SCENARIO_BYTES).map_err(|why| ScenarioError::new(&origin, why))?;
         Ok(Self::new(origin, text, path.parent().unwrap_or(folder)))
     }
@@ -96,7 +71,6 @@ impl SourceFile {
 }
 
 /// A scenario's layers and what they add up to.
-#[derive(Debug)]
 pub struct Sources {
     /// The scenario itself, then its preset, then that one's.
     documents: Vec<SourceFile>,
@@ -139,7 +113,7 @@ impl Sources {
         let field = Field::top("api").at("preset");
         let last = &self.documents[self.documents.len() - 1];
         let fault = |message: String| {
-            let error = ScenarioError { field: field.clone(), ..ScenarioError::new(&last.origin, message) };
+            let error = field.fault(message).given_by(&last.origin);
             error.on_line(&last.text, last.find(&field).1)
         };
         let name = preset.as_str().ok_or_else(|| fault("give a built-in name or a path, in quotes".to_owned()))?;
@@ -161,13 +135,13 @@ impl Sources {
 
     /// `write` for `writes` would add a limit on every call and leave the intended one as it was.
     fn reject_near_misses(&self, known: &[String]) -> Result<(), ScenarioError> {
-        let is_slip = |new: &str, old: &str| {
+        let is_typo = |new: &str, old: &str| {
             strsim::osa_distance(&new.to_lowercase(), &old.to_lowercase()) <= 1
                 && old.len() > 2
                 && !new.contains(|c: char| c.is_ascii_digit())
         };
         for new in limit_names(self.merged.get("api")).iter().filter(|name| !known.contains(name)) {
-            if let Some(old) = known.iter().find(|old| is_slip(new, old)) {
+            if let Some(old) = known.iter().find(|old| is_typo(new, old)) {
                 let message = format!("did you mean `{old}`? To add a limit, give it a name that differs more");
                 return Err(self.locate(Field::top("api").at("limits").at(new).fault(message)));
             }
@@ -187,12 +161,12 @@ impl Sources {
         })
     }
 
-    pub fn locate(&self, FieldError { field, message }: FieldError) -> ScenarioError {
-        let (document, (depth, offset)) = self.document_of(&field);
-        if self.was_assigned(&field, depth) {
-            return ScenarioError { field, ..ScenarioError::new("--set", message) };
+    pub fn locate(&self, error: FieldError) -> ScenarioError {
+        let (document, (depth, offset)) = self.document_of(&error.field);
+        if self.was_assigned(&error.field, depth) {
+            return error.given_by("--set");
         }
-        let error = ScenarioError { field, ..ScenarioError::new(&document.origin, message) };
+        let error = error.given_by(&document.origin);
         if depth == 0 { error } else { error.on_line(&document.text, offset) }
     }
 
