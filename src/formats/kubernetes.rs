@@ -6,14 +6,16 @@ use serde_json::{Value, json};
 
 use crate::formats::scenario::Scenario;
 use crate::model::time::{Span, Time};
+use crate::model::words::slug;
 
 const SCENARIO_FOLDER: &str = "/scenario";
 const RESULTS_FOLDER: &str = "/results";
 /// The API server's limit on a ConfigMap's data.
 const MOST_CONFIG_BYTES: usize = 1 << 20;
+/// The user that owns no files.
+const NOBODY: u32 = 65_534;
 
 /// All that a manifest needs besides its scenario.
-#[derive(Clone, Debug)]
 pub struct Fleet {
     pub name: String,
     pub image: String,
@@ -29,9 +31,7 @@ pub struct Fleet {
 
 /// A name that Kubernetes takes for a Job, with room for what it appends to make pods' names.
 pub fn object_name(text: &str) -> String {
-    let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let name: String = words.join("-").to_lowercase().chars().take(50).collect();
-    name.trim_end_matches('-').to_owned()
+    slug(text, |letter| letter.is_ascii_alphanumeric(), 50).trim_end_matches('-').to_owned()
 }
 
 /// The scenario with its presets and overrides merged in, and its files beside it under plain names.
@@ -104,7 +104,7 @@ impl Fleet {
             "automountServiceAccountToken": false,
             // Time for a pod that is stopped to hear from its attempts in flight and print its summary.
             "terminationGracePeriodSeconds": grace.ceil_secs() + 25,
-            "securityContext": { "runAsNonRoot": true, "runAsUser": 65534, "seccompProfile": { "type": "RuntimeDefault" } },
+            "securityContext": { "runAsNonRoot": true, "runAsUser": NOBODY, "seccompProfile": { "type": "RuntimeDefault" } },
             "containers": [container],
             "volumes": [{ "name": "scenario", "configMap": { "name": self.name } }, { "name": "results", "emptyDir": {} }],
         });

@@ -74,6 +74,12 @@ pub fn clipped(text: &str, most: usize) -> String {
     head.chain(['…']).chain(text.chars().skip(length - tail)).collect()
 }
 
+/// The words of `text` in lower case with hyphens between them, cut off after `most` characters.
+pub fn slug(text: &str, is_letter: fn(char) -> bool, most: usize) -> String {
+    let words: Vec<_> = text.split(|letter| !is_letter(letter)).filter(|word| !word.is_empty()).collect();
+    words.join("-").to_lowercase().chars().take(most).collect()
+}
+
 /// One line with nothing that a terminal would obey, that XML forbids or that reorders its neighbours.
 pub fn printable(text: &str) -> String {
     let shown = |letter: char| match letter {

@@ -1,10 +1,10 @@
 //! The folder that a command's files go in.
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use super::folder::fs::{File, TryLockError};
 use crate::model::failure::Failure;
+use crate::model::words::slug;
 
 /// A folder that cannot take the results.
 #[derive(Debug, thiserror::Error)]
@@ -40,8 +40,7 @@ impl RunFolder {
         if let Some(path) = out {
             return Self::make(path);
         }
-        let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let name: String = words.join("-").to_lowercase().chars().take(40).collect();
+        let name = slug(name, char::is_alphanumeric, 40);
         let stem = format!(
             "{}-{}",
             if name.is_empty() { "run" } else { &name },

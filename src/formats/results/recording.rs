@@ -19,7 +19,6 @@ const BUFFER_BYTES: usize = 64 << 10;
 const EARLIER_ATTEMPTS: &str = "attempts.earlier.csv";
 
 /// Opened to append, and written in whole rows, so that the workers of one run can share them.
-#[derive(Debug)]
 struct OpenFiles {
     rows: AttemptRows,
     attempts: File,
@@ -93,11 +92,7 @@ impl Recording {
     /// A live driver calls this at least once a second, so that a kill loses no more than that.
     pub fn flush(&mut self) {
         let log = self.stats.take_log();
-        self.write(&log);
-    }
-
-    fn write(&mut self, log: &[u8]) {
-        self.lost = self.lost.take().or_else(|| write(&mut self.files, log));
+        self.lost = self.lost.take().or_else(|| write(&mut self.files, &log));
     }
 
     /// For a command with no end: once `attempts.csv` passes `most_bytes`, starts it afresh and keeps only the last

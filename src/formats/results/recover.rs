@@ -40,6 +40,7 @@ pub fn recover(mut begun: Summary, attempts: &Path) -> csv::Result<Summary> {
     let (mut jobs, mut keys, mut kinds) = (IndexSet::new(), IndexSet::new(), IndexMap::new());
     for (row, _) in rows(attempts)? {
         jobs.insert(row.job);
+        // Far more keys than a summary names, and yet a bound on memory.
         if keys.len() < Summary::MOST_KEYS * 100 {
             keys.insert(row.key);
         }

@@ -9,7 +9,7 @@ pub const HEADER: &str =
     "time,job,key,operation,kind,call,attempt,status,limit,retry_after,lag_ms,latency_ms,outcome\n";
 
 /// A name as a CSV cell that no spreadsheet will run.
-pub fn cell(text: &str) -> Box<[u8]> {
+fn cell(text: &str) -> Box<[u8]> {
     let mut writer = csv::WriterBuilder::new().buffer_capacity(64).from_writer(Vec::new());
     // Writing to memory cannot fail. Only a whole record closes a field's quotes.
     let _ = writer.write_record([spreadsheet_safe(text).as_bytes(), b""]);
@@ -18,7 +18,6 @@ pub fn cell(text: &str) -> Box<[u8]> {
     record.into()
 }
 
-#[derive(Debug)]
 pub struct AttemptRows {
     /// Rows that have not been written out yet.
     pub text: Vec<u8>,

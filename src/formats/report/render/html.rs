@@ -172,10 +172,8 @@ impl HtmlPage {
 
     /// Lower case only, for file systems that ignore case.
     fn unused_name(&self, name: &str) -> String {
-        let words: Vec<_> =
-            name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let mut stem = if words.is_empty() { "plot".to_owned() } else { words.join("-").to_ascii_lowercase() };
-        stem.truncate(60);
+        let stem = crate::model::words::slug(name, |letter| letter.is_ascii_alphanumeric(), 60);
+        let stem = if stem.is_empty() { "plot".to_owned() } else { stem };
         let mut unused = stem.clone();
         for number in 2.. {
             if !self.plots.contains_key(&unused) {
