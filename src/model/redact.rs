@@ -45,9 +45,24 @@ pub fn names_secret(name: &str) -> bool {
     has_ending(name, PASSWORD_ENDINGS) || has_ending(name, TOKEN_ENDINGS)
 }
 
+/// Whether a word is one of those that stand before the secret in an `Authorization` value.
+#[inline]
+pub fn is_scheme(word: &str) -> bool {
+    ["bearer", "basic", "token", "apikey"].iter().any(|scheme| scheme.eq_ignore_ascii_case(word))
+}
+
+/// The secret in an `Authorization` value.
+pub fn without_scheme(value: &str) -> &str {
+    let length = value.bytes().take("bearer ".len()).position(|byte| !byte.is_ascii_alphabetic());
+    match length.map(|length| value.split_at(length)) {
+        Some((word, rest)) if is_scheme(word) && rest.starts_with(char::is_whitespace) => rest.trim_start(),
+        _ => value,
+    }
+}
+
 /// Whether a value is made up as a token is, and so is no word, flag or phrase.
 pub fn looks_like_token(value: &str) -> bool {
-    let value = value.strip_prefix("Bearer ").unwrap_or(value);
+    let value = without_scheme(value);
     value.len() >= SHORTEST_ANYWHERE && !is_word(value) && !value.contains([' ', '<'])
 }
 
@@ -241,6 +256,8 @@ mod tests {
             (r#"{"in": {"apiKey":{{env.K}}}}"#, "{{env.K}}"),
             (r#"{"api_key": 1234567890}"#, "1234567890"),
             (r#"{"query": "mutation { login(password: \"tiger\") { id } }"}"#, "tiger"),
+            (r#"{"token": "bearer Zq85xk"}"#, "bearer Zq85xk"),
+            (r#"{"authorization": "Basic Zq85xk"}"#, "Basic Zq85xk"),
             ("/a?n=1&access_token=Zq85xk", "Zq85xk"),
             ("/a?key=AbcdZq85xkZq85xkZq85xk", "AbcdZq85xkZq85xkZq85xk"),
             (r#"<Password Type="text">tiger</Password>"#, "tiger"),

@@ -8,7 +8,7 @@ use http::header::SET_COOKIE;
 use crate::model::hash::hash;
 use crate::model::payload::{Payload, decoded, text_of};
 use crate::model::policy::Login;
-use crate::model::redact::{Redactor, looks_like_token, names_secret, secret_fields};
+use crate::model::redact::{Redactor, looks_like_token, names_secret, secret_fields, without_scheme};
 
 /// A longer answer is a list, and past this many secrets only those of a declared login are added.
 const LONGEST_ANSWER: usize = 64 << 10;
@@ -44,7 +44,7 @@ impl IssuedSecrets {
     }
 
     fn add(&mut self, secret: &str) {
-        let secret = secret.strip_prefix("Bearer ").unwrap_or(secret);
+        let secret = without_scheme(secret);
         if secret.len() >= 4 && self.known.insert(hash(secret)) {
             self.mask.add(secret);
         }

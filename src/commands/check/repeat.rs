@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::OsString;
 
 use crate::analysis::check::drill::NamedDrill;
-use crate::model::redact::{Redactor, sounds_secret};
+use crate::model::redact::{Redactor, is_scheme, sounds_secret};
 use crate::model::words::shell_word;
 
 /// `arguments` are those of this check, without the name of quotabench itself.
@@ -35,7 +35,7 @@ fn without_secrets<'a>(words: impl Iterator<Item = &'a str>, mask: &Redactor) ->
     let mut is_value = false;
     let mut piece = move |piece: &str| {
         let text = piece.trim_end_matches(is_mark);
-        let is_scheme = ["bearer", "basic", "token"].contains(&&*text.to_lowercase());
+        let is_scheme = is_scheme(text);
         if text.is_empty() {
             return piece.to_owned();
         }
@@ -67,5 +67,13 @@ mod tests {
             "quotabench check a.toml --set api.rules.key-pause=off --only 'wait-60s:2:GET /a' -- run --token '[masked]' -H \
              'Authorization: Bearer [masked]' 'https://a.test/?api_key=[masked]&n=1' '$KEY'"
         );
+    }
+
+    #[test]
+    fn a_secret_is_masked_after_any_scheme() {
+        for scheme in ["Bearer", "basic", "Token", "ApiKey"] {
+            let words = ["check", "--", "curl", "-H", &format!("Authorization: {scheme} hush")].map(OsString::from);
+            assert!(command(&words, &[], &Redactor::default()).ends_with(&format!("{scheme} [masked]'")), "{scheme}");
+        }
     }
 }

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use super::RequestEdge;
 use super::columns::Columns;
 use super::fields::{Column, LogField};
-use super::labels::without_scheme;
 use super::record::Record;
+use crate::model::redact::without_scheme;
 
 /// `None` if the line has none of these layouts.
 pub fn fill(line: &str, record: &mut Record, columns: &mut Columns<'_>) -> Option<()> {

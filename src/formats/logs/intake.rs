@@ -6,7 +6,7 @@ use super::dialects::DIALECTS;
 use super::entry::MOST_LAYERS;
 use super::fields::{Column, LogField, Writer};
 use super::format::Format;
-use super::labels::{LoggedCredential, without_scheme};
+use super::labels::LoggedCredential;
 use super::paths::{key_in_query, split_request, without_stage};
 use super::record::Record;
 use super::shapes::{RecentShapes, ValuePlace};
@@ -18,6 +18,7 @@ use crate::model::attempt::{Attempt, CallRef, Idempotency};
 use crate::model::hash::hash;
 use crate::model::outcome::Outcome;
 use crate::model::policy::{Policy, split_query};
+use crate::model::redact::without_scheme;
 use crate::model::summary::{LogFile, UnreadableLine};
 
 /// The records that name a request but have no status.

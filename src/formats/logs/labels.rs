@@ -8,6 +8,7 @@ use tiny_sort::stable::{sort, sort_by_key};
 use super::Trouble;
 use crate::model::attempt::{Caller, JobId, KeyId, Names};
 use crate::model::hash::hash;
+use crate::model::redact::without_scheme;
 use crate::model::time::Time;
 use crate::model::words::{clipped, printable};
 
@@ -57,17 +58,6 @@ pub struct Labels {
     /// Each with its count of rows.
     senders: IndexMap<JobSource, u64>,
     sender_by_digest: HashMap<u64, usize>,
-}
-
-/// The secret in an `Authorization` value.
-pub fn without_scheme(value: &str) -> &str {
-    let is_scheme =
-        |word: &str| ["bearer", "basic", "token", "apikey"].iter().any(|one| one.eq_ignore_ascii_case(word));
-    let length = value.bytes().take(7).position(|byte| !byte.is_ascii_alphabetic());
-    match length.map(|length| value.split_at(length)) {
-        Some((word, rest)) if is_scheme(word) && rest.starts_with(char::is_whitespace) => rest.trim_start(),
-        _ => value,
-    }
 }
 
 impl Labels {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::RequestEdge;
 use super::fields::{Column, LogField};
 use crate::model::attempt::Side;
+use crate::model::redact::without_scheme;
 use crate::model::time::Span;
 
 /// Refilled for each row, so that reading allocates nothing.
@@ -232,7 +233,7 @@ pub fn is_masked(value: &str) -> bool {
     if !value.as_bytes().last().is_some_and(is_end) {
         return false;
     }
-    let secret = super::labels::without_scheme(value).trim_matches(['[', ']', '<', '>', '*']);
+    let secret = without_scheme(value).trim_matches(['[', ']', '<', '>', '*']);
     ["", "redacted", "filtered", "masked", "hidden", "scrubbed"].iter().any(|mask| mask.eq_ignore_ascii_case(secret))
         || (secret.len() >= 3 && secret.bytes().all(|byte| byte | 0x20 == b'x'))
 }
