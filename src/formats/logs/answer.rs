@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::Trouble;
 use super::fields::{LogField, Writer};
 use super::number::{Decimal, TimeUnit};
-use super::record::Record;
+use super::record::{Record, three_digit_status};
 use crate::engine::headers;
 use crate::model::outcome::{Fault, Outcome, Wait};
 use crate::model::policy::{Signature, Wire};
@@ -17,9 +17,7 @@ pub fn status(record: &Record) -> Result<Option<u16>, Trouble> {
     match record.get(LogField::Status) {
         None if !record.has(LogField::Status) => Err(Trouble::Line("it has no status")),
         None | Some("-1") => Ok(None),
-        Some(text) if let [hundreds @ b'1'..=b'9', tens @ b'0'..=b'9', ones @ b'0'..=b'9'] = *text.as_bytes() => {
-            Ok(Some(u16::from(hundreds - b'0') * 100 + u16::from(tens - b'0') * 10 + u16::from(ones - b'0')))
-        }
+        Some(text) if let Some(status) = three_digit_status(text.as_bytes()) => Ok(Some(status)),
         Some(text) => {
             match Decimal::parse(text).or_else(|| Decimal::parse(text.split(' ').next()?)).map(Decimal::whole) {
                 Some(0) => Ok(None),

@@ -187,7 +187,8 @@ impl<'a> Intake<'a> {
         });
         let has_failed = self.record.names_request() && ["\"err", "\"exception"].iter().any(|word| text.contains(word));
         let is_repeat = self.record.is_filled(LogField::Aside);
-        let has_sign = self.record.is_filled(LogField::RetryAfter) || (self.record.hints_at_refusal && !is_repeat);
+        let has_sign = self.record.is_filled(LogField::RetryAfter)
+            || (self.record.hints_at_refusal(&self.policy.wire, None) && !is_repeat);
         if has_failed || has_sign || mentions::speaks_of_refusal(text, self.policy.wire.status) {
             self.doubt(line);
         } else if let Some(target) =
@@ -215,7 +216,9 @@ impl<'a> Intake<'a> {
     /// Some limiters refuse with 400, or with 200 and a short error.
     fn is_like_refusal(&self, attempt: &Attempt, text: &str) -> bool {
         match attempt.outcome {
-            Outcome::Success | Outcome::Failed if self.record.hints_at_refusal => true,
+            Outcome::Success | Outcome::Failed if self.record.hints_at_refusal(&self.policy.wire, attempt.status) => {
+                true
+            }
             Outcome::Success => self
                 .record
                 .get(LogField::Body)

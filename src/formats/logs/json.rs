@@ -230,7 +230,9 @@ struct Unescaped<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Splunk lists a field that a line has twice, and any of those statuses may be a refusal.
 pub fn set(record: &mut Record, column: Column, value: &str) {
-    record.hints_at_refusal |= column.field == LogField::Status && value.starts_with('[') && value.contains("429");
+    if column.field == LogField::Status && value.starts_with('[') {
+        record.note_statuses(value);
+    }
     record.set(column, &text_of(value));
 }
 

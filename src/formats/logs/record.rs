@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::RequestEdge;
 use super::fields::{Column, LogField};
 use crate::model::attempt::Side;
+use crate::model::policy::Wire;
 use crate::model::redact::without_scheme;
 use crate::model::time::Span;
 
@@ -20,8 +21,10 @@ pub struct Record {
     headers: Vec<(usize, Range<u32>)>,
     /// How long after its recorded start the request left.
     pub setup: Span,
-    /// Some field beside the status shows a refusal, as an upstream's status can.
-    pub hints_at_refusal: bool,
+    /// The statuses from 300 up in any column, such as an upstream's, and not just in the one that counts.
+    error_statuses: Vec<u16>,
+    /// gRPC's own status says that a limit was met.
+    is_rpc_exhausted: bool,
     /// The program or service that wrote it, if its layout says, and whether that is a server.
     pub origin: Option<(&'static str, bool)>,
 }
@@ -36,7 +39,8 @@ impl Default for Record {
             filled: 0,
             headers: Vec::new(),
             setup: Span::ZERO,
-            hints_at_refusal: false,
+            error_statuses: Vec::new(),
+            is_rpc_exhausted: false,
             origin: None,
         }
     }
@@ -48,7 +52,8 @@ impl Record {
         (self.present, self.filled) = (0, 0);
         self.headers.clear();
         self.setup = Span::ZERO;
-        (self.origin, self.hints_at_refusal) = (None, false);
+        self.error_statuses.clear();
+        (self.origin, self.is_rpc_exhausted) = (None, false);
     }
 
     /// Keeps the value, unless the field has one from a better column.
@@ -95,12 +100,10 @@ impl Record {
                 }
                 column.rank = column.rank.saturating_add(2 * Column::QUOTED);
             }
-            LogField::Status => {
-                self.hints_at_refusal |=
-                    value == "429" || (value.len() > 3 && value.split([',', ':']).any(|one| one.trim() == "429"))
-            }
+            LogField::Status if matches!(value.as_bytes(), [b'1' | b'2', _, _]) => {}
+            LogField::Status => self.note_statuses(value),
             LogField::RpcStatus => {
-                self.hints_at_refusal |=
+                self.is_rpc_exhausted |=
                     ["8", "resourceexhausted", "resource_exhausted"].iter().any(|own| own.eq_ignore_ascii_case(value));
                 return None;
             }
@@ -111,6 +114,21 @@ impl Record {
             _ => {}
         }
         Some((column, value))
+    }
+
+    /// Takes one status or a list in any notation: nginx's `502, 200` or Splunk's `["200","429"]`.
+    pub fn note_statuses(&mut self, list: &str) {
+        for digits in list.as_bytes().split(|byte| !byte.is_ascii_digit()) {
+            self.error_statuses.extend(three_digit_status(digits).filter(|&status| status >= 300));
+        }
+    }
+
+    /// Whether some field shows a refusal. `own` is the row's status, which the policy has already classified.
+    #[inline]
+    pub fn hints_at_refusal(&self, wire: &Wire, own: Option<u16>) -> bool {
+        // A 429 has no other meaning, whatever the policy says.
+        let is_refusal = |&status: &u16| status == 429 || (Some(status) != own && wire.is_refusal_alone(status));
+        self.is_rpc_exhausted || self.error_statuses.iter().any(is_refusal)
     }
 
     /// Whether the text at `place` is now the field's.
@@ -189,7 +207,8 @@ impl Record {
     /// Takes what it lacks from the envelope that it came in. A line is logged once its request is over.
     pub fn complete_from(&mut self, envelope: &Self) {
         let has_time = self.has_time();
-        self.hints_at_refusal |= envelope.hints_at_refusal;
+        self.error_statuses.extend(&envelope.error_statuses);
+        self.is_rpc_exhausted |= envelope.is_rpc_exhausted;
         let present = envelope.cells.iter().enumerate().filter(|(at, _)| envelope.present >> at & 1 == 1);
         for (_, (column, place)) in present {
             let is_needed = match column.field {
@@ -212,6 +231,12 @@ impl Record {
     fn text_at(&self, place: &Range<u32>) -> &str {
         &self.text[place.start as usize..place.end as usize]
     }
+}
+
+#[inline]
+pub fn three_digit_status(text: &[u8]) -> Option<u16> {
+    let [hundreds @ b'1'..=b'9', tens @ b'0'..=b'9', ones @ b'0'..=b'9'] = *text else { return None };
+    Some(u16::from(hundreds - b'0') * 100 + u16::from(tens - b'0') * 10 + u16::from(ones - b'0'))
 }
 
 #[inline]

@@ -184,7 +184,7 @@ impl Wire {
 
     /// Whether a status marks a refusal with no signature to narrow it. A signature that names no status narrows
     /// any but 429, which has no other meaning.
-    fn is_refusal_alone(&self, status: u16) -> bool {
+    pub fn is_refusal_alone(&self, status: u16) -> bool {
         let narrows = |signature: &Signature| signature.status.map_or(status != 429, |own| own == status);
         (status == self.status || self.other_statuses.contains(&status))
             && status >= 300

@@ -283,6 +283,22 @@ fn a_sign_of_refusal_in_another_field_casts_doubt_on_any_status() {
 }
 
 #[test]
+fn the_policys_own_refusal_status_in_another_field_casts_doubt_too() {
+    let failures = vec![Signature { body: Some("banned".to_owned()), ..Signature::status(403) }];
+    let policy = Policy { wire: Wire { status: 403, failures, ..Wire::default() }, ..policy() };
+    let suspect = |fields: &str| {
+        read_under(&policy, format!(r#"{{"time":1799834400,"path":"/a",{fields}}}"#), &[]).unwrap().suspect_status
+    };
+    for upstream in ["403", r#""403, 200""#, r#"["200","403"]"#, "429"] {
+        assert_eq!(suspect(&format!(r#""status":200,"upstream_status":{upstream}"#)), Some(200), "{upstream}");
+    }
+    assert_eq!(
+        [r#""status":200,"upstream_status":"404, 200""#, r#""status":403,"body":"banned""#].map(suspect),
+        [None; 2]
+    );
+}
+
+#[test]
 fn what_caddy_logs_once_more_at_its_debug_level_is_no_request() {
     let line = |rest| {
         format!(
