@@ -31,7 +31,6 @@ mod repeats;
 mod rows;
 mod shapes;
 mod source;
-mod spans;
 mod spool;
 mod table;
 #[cfg(test)]

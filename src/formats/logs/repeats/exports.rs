@@ -1,94 +1,33 @@
-//! Finds the requests that logs hold more than once: a copy of a file, exports that overlap, a file joined to itself,
-//! and a request that both its client and its server logged, in a trace or a mesh.
+//! Finds the exports that hold the same traffic, in several files or joined in one.
 //!
 //! Rows that are alike prove nothing, since two servers log such rows in the same second. Whole stretches must agree.
 
-use std::collections::VecDeque;
 use std::io;
-use std::ops::{ControlFlow, RangeInclusive};
+use std::ops::ControlFlow;
 
 use foldhash::{HashMap, HashSet};
 use tiny_sort::stable::sort;
 
-use super::fields::LogField;
-use super::record::Record;
-use super::spans::SpanPairs;
-use super::spool::Spool;
-use crate::analysis::audit::{Link, Row};
-
+use super::digest;
+use crate::analysis::audit::Row;
+use crate::formats::logs::spool::Spool;
 use crate::model::attempt::Attempt;
-use crate::model::hash::hash;
-
-use crate::model::summary::LogFile;
 use crate::model::time::{Span, Time};
 
 /// Exports that share fewer rows than this are copies only if one has no others.
 const FEWEST_SHARED: u64 = 10;
-
+/// Copies need not share every row, since slow requests at an export's edge are logged outside it.
+const LEAST_SHARED_PERCENT: u64 = 95;
 /// Rows of one instant past this many are not compared.
 const MOST_AT_ONCE: usize = 1 << 18;
-
 /// Where a file's time jumps against its direction by more than this, another export may begin.
 const LEAST_JUMP: Span = Span::SECOND;
+/// A file has no direction until it has taken this many more steps one way than the other.
+const FEWEST_STEPS: i64 = 3;
 /// A file with more such jumps is simply out of order.
 const MOST_JOINED: usize = 64;
-const RECENT_ENTRIES: usize = 32;
+/// Enough shared rows to tell varied traffic from a steady client's.
 const SAMPLED: usize = 64;
-
-fn digest(row: &Row) -> u64 {
-    let attempt = &row.attempt;
-    let link = match row.link {
-        Link::Stated(call) => call.id,
-        Link::Looks(look) => look.to_parts().0[1],
-    };
-    hash((attempt.sent.nanos(), attempt.answered.nanos(), attempt.caller, attempt.job, attempt.status, link))
-}
-
-/// Some rows in a row.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Checksum {
-    rows: u64,
-    sum: u64,
-}
-
-impl Checksum {
-    const fn add(&mut self, digest: u64) {
-        (self.rows, self.sum) = (self.rows + 1, self.sum.wrapping_add(digest));
-    }
-}
-
-/// Where a file is joined to itself: the first row comes again, and all the others after it.
-#[derive(Default)]
-struct Restarts {
-    first: u64,
-    all: Checksum,
-    /// Where the first row came again, what the file held by then, and what it has held since.
-    restart: Option<(u64, Checksum, Checksum)>,
-    copies: Vec<RangeInclusive<u64>>,
-}
-
-impl Restarts {
-    fn observe(&mut self, line: u64, digest: u64, is_new_time: bool) {
-        if self.all.rows == 0 {
-            self.first = digest;
-        } else if digest == self.first && is_new_time && self.restart.is_none() {
-            self.restart = Some((line, self.all, Checksum::default()));
-        }
-        self.all.add(digest);
-        if let Some((start, before, since)) = &mut self.restart {
-            since.add(digest);
-            if since == before && since.rows >= 3 {
-                self.copies.push(*start..=line);
-                self.all = *before;
-            }
-            self.restart.take_if(|(_, before, since)| since.rows >= before.rows);
-        }
-    }
-
-    fn has(&self, line: u64) -> bool {
-        self.copies.get(self.copies.partition_point(|copy| *copy.end() < line)).is_some_and(|copy| copy.contains(&line))
-    }
-}
 
 /// Rows of one file whose times run one way, as those of one export do.
 #[derive(Clone, Copy)]
@@ -97,21 +36,6 @@ struct Export {
     first_line: u64,
     rows: u64,
     extent: (Time, Time),
-}
-
-#[derive(Default)]
-pub struct Repeats {
-    restarts: Vec<Restarts>,
-    /// In the order that they were read.
-    exports: Vec<Export>,
-    /// How often the present file's time has jumped against its direction.
-    jumps: usize,
-    /// The last row's send and answer, and the steps forward less those back.
-    last: (Time, Time),
-    direction: i64,
-    /// The last few entries that have an id of their own.
-    recent: VecDeque<u64>,
-    spans: SpanPairs,
 }
 
 /// Two exports' rows in the time that both cover.
@@ -135,41 +59,53 @@ impl Overlap {
     }
 
     /// False for a steady client in whole seconds, whose rows two servers behind one balancer also share.
-    fn is_telling(&self) -> bool {
+    fn is_varied(&self) -> bool {
         self.sample.iter().collect::<HashSet<_>>().len() * 2 > self.sample.len().max(3)
     }
 }
 
-impl Repeats {
-    /// Whether this very entry has just come, as it does where two agents ship one log.
+#[derive(Default)]
+pub struct Exports {
+    /// In the order that they were read.
+    exports: Vec<Export>,
+    /// How often the present file's time has jumped against its direction.
+    jumps: usize,
+    /// The last row's send and answer, and the steps forward less those back.
+    last: (Time, Time),
+    direction: i64,
+}
+
+/// Tells which rows another export has already given.
+pub struct ExportCopies<'a> {
+    exports: &'a Exports,
+    pairs: HashSet<[usize; 2]>,
+    instant: AlikeRows,
+}
+
+impl ExportCopies<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.pairs.is_empty()
+    }
+
+    /// Rows must come in the order that they were sent.
+    pub fn is_repeat(&mut self, row: &Row) -> bool {
+        let own = self.exports.export_of(row);
+        !self.pairs.is_empty() && self.instant.count(row, own).any(|other| self.pairs.contains(&pair(own, other)))
+    }
+}
+
+impl Exports {
+    pub const fn last_sent(&self) -> Time {
+        self.last.0
+    }
+
     #[inline]
-    pub fn is_copy(&mut self, row: &Row, record: &Record) -> bool {
-        record.get(LogField::EntryId).is_some_and(|id| {
-            let own = hash((id, digest(row)));
-            let is_copy = self.recent.contains(&own);
-            if !is_copy {
-                self.recent.truncate(RECENT_ENTRIES - 1);
-                self.recent.push_front(own);
-            }
-            is_copy
-        })
-    }
-
-    pub fn observe(&mut self, row: &Row, record: &Record) {
-        if self.restarts.len() <= usize::from(row.file) {
-            self.restarts.resize_with(usize::from(row.file) + 1, Restarts::default);
-        }
-        self.restarts[usize::from(row.file)].observe(row.line, digest(row), row.attempt.sent != self.last.0);
-        self.add_to_export(row);
-        self.spans.observe(row, record);
-    }
-
-    fn add_to_export(&mut self, &Row { attempt, file, line, .. }: &Row) {
+    pub fn observe(&mut self, &Row { attempt, file, line, .. }: &Row) {
         let (sent, answered) = (attempt.sent, attempt.answered);
         let (last_sent, last_answered) = std::mem::replace(&mut self.last, (sent, answered));
         let against_direction = if self.direction < 0 { sent - last_answered } else { last_sent - answered };
         let is_same_file = self.exports.last().is_some_and(|export| export.file == file);
-        let has_jumped = is_same_file && self.direction.abs() >= 3 && against_direction > LEAST_JUMP;
+        let has_jumped = is_same_file && self.direction.abs() >= FEWEST_STEPS && against_direction > LEAST_JUMP;
         self.jumps = if is_same_file { self.jumps + usize::from(has_jumped) } else { 0 };
         self.direction = if is_same_file && !has_jumped { self.direction + sent.cmp(&last_sent) as i64 } else { 0 };
         if !is_same_file || (has_jumped && self.jumps < MOST_JOINED) {
@@ -193,30 +129,19 @@ impl Repeats {
             .saturating_sub(1)
     }
 
-    /// The rows without their repeats, which are moved to each file's `repeated`.
-    pub fn remove(self, mut spool: Spool, files: &mut [LogFile]) -> io::Result<Spool> {
-        let (paired, copies) = (self.spans.repeats(), self.copies(&mut spool)?);
-        if paired.is_empty() && copies.is_empty() && self.restarts.iter().all(|file| file.copies.is_empty()) {
-            return Ok(spool);
-        }
-        let mut instant = AlikeRows::default();
-        without(spool, files, |row| {
-            let own = self.export_of(row);
-            self.restarts[usize::from(row.file)].has(row.line)
-                || paired.contains(&(row.file, row.line))
-                || (!copies.is_empty() && instant.of(row, own).any(|other| copies.contains(&pair(own, other))))
-        })
+    pub fn copies(&self, spool: &mut Spool) -> io::Result<ExportCopies<'_>> {
+        Ok(ExportCopies { exports: self, pairs: self.equal_pairs(spool)?, instant: AlikeRows::default() })
     }
 
     /// The pairs of exports that hold the same traffic wherever both cover the time.
-    fn copies(&self, spool: &mut Spool) -> io::Result<HashSet<[usize; 2]>> {
+    fn equal_pairs(&self, spool: &mut Spool) -> io::Result<HashSet<[usize; 2]>> {
         let mut extents: Vec<_> = self.exports.iter().map(|export| export.extent).collect();
         sort(&mut extents);
         let (mut overlaps, mut instant) = (HashMap::<[usize; 2], Overlap>::default(), AlikeRows::default());
         if extents.windows(2).any(|two| two[1].0 <= two[0].1) {
             spool.scan(|row| {
                 let own = self.export_of(&row);
-                instant.of(&row, own).for_each(|other| overlaps.entry(pair(own, other)).or_default().share(&row));
+                instant.count(&row, own).for_each(|other| overlaps.entry(pair(own, other)).or_default().share(&row));
                 ControlFlow::Continue(())
             })?;
         }
@@ -243,10 +168,9 @@ impl Repeats {
         })?;
         let is_copy = |&(both, overlap): &(&[usize; 2], &Overlap)| {
             let most = overlap.rows[0].max(overlap.rows[1]);
-            let agrees = most >= FEWEST_SHARED / 2 && overlap.shared * 100 >= most * 95;
+            let agrees = most >= FEWEST_SHARED / 2 && overlap.shared * 100 >= most * LEAST_SHARED_PERCENT;
             let is_whole = sizes(both) == [overlap.shared; 2];
-            if overlap.is_telling() {
-                // Slow requests at an export's edge are logged outside it.
+            if overlap.is_varied() {
                 is_whole || agrees
             } else {
                 let are_two_files = self.exports[both[0]].file != self.exports[both[1]].file;
@@ -270,7 +194,7 @@ struct AlikeRows {
 
 impl AlikeRows {
     /// Counts the row, and gives the first few other exports that have had as many like it.
-    fn of(&mut self, row: &Row, export: usize) -> impl Iterator<Item = usize> {
+    fn count(&mut self, row: &Row, export: usize) -> impl Iterator<Item = usize> {
         if std::mem::replace(&mut self.sent, row.attempt.sent) != self.sent || self.counts.len() > MOST_AT_ONCE {
             self.counts.clear();
             self.counts.shrink_to(64);
@@ -288,13 +212,4 @@ impl AlikeRows {
             .map(|&(other, _)| other as usize)
             .take(4)
     }
-}
-
-fn without(mut spool: Spool, files: &mut [LogFile], mut is_repeat: impl FnMut(&Row) -> bool) -> io::Result<Spool> {
-    spool.rewritten(|row| {
-        let (file, is_repeat) = (&mut files[usize::from(row.file)], is_repeat(&row));
-        file.requests -= u64::from(is_repeat);
-        file.repeated += u64::from(is_repeat);
-        (!is_repeat).then_some(row)
-    })
 }

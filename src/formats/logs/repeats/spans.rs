@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::fields::LogField;
-use super::record::Record;
 use crate::analysis::audit::Row;
+use crate::formats::logs::fields::LogField;
+use crate::formats::logs::record::Record;
 use crate::model::attempt::Side;
 use crate::model::hash::hash;
 use crate::model::outcome::Outcome;
