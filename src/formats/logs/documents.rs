@@ -40,7 +40,7 @@ pub fn read(input: &mut dyn BufRead, nesting: usize, intake: &mut Intake<'_>) ->
             b'#' | b'/' | b'`' => scanner.input.skip_until(b'\n').map(|_| scanner.line += 1).map_err(Stop::from),
             _ => Err(scanner.broken()),
         };
-        intake.service.clear();
+        intake.rows.service.clear();
         match read {
             // With a document on each line, the next line is a fresh start.
             Err(Stop::Damaged(_)) if scanner.line == line && nesting == 0 && scanner.peek()?.is_some() => {
@@ -194,7 +194,7 @@ impl Scanner<'_> {
                 self.copy(rest)?;
             }
             if bare == b"resource" && depth > 0 {
-                intake.service = json::job(&String::from_utf8_lossy(&rest[from..]), intake);
+                intake.rows.service = json::job(&String::from_utf8_lossy(&rest[from..]), intake);
             }
         }
         rest.push(b'}');

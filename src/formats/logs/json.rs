@@ -10,13 +10,15 @@ use serde_json::value::RawValue;
 
 use super::columns::Columns;
 use super::documents;
+use super::entry::MOST_LAYERS;
 use super::fields::{Column, LogField};
 use super::intake::Intake;
 use super::record::Record;
-use super::shapes::ValuePlace;
+use super::shapes::{RecentShapes, ValuePlace};
 
 /// Objects nested deeper than this are passed over.
 const DEEPEST: usize = 6;
+/// A larger object is not remembered as a shape.
 const MOST_SHAPED_VALUES: usize = 1000;
 
 /// What a text has turned out to be.
@@ -30,9 +32,18 @@ pub enum Parsed {
     Broken,
 }
 
+#[derive(Default)]
+pub struct JsonBuffers {
+    /// The dotted name of the value that is being read.
+    path: String,
+    values: Vec<ValuePlace>,
+    /// For each layer of envelopes.
+    shapes: [RecentShapes; MOST_LAYERS],
+}
+
 /// `layer` counts the envelopes around the text.
 pub fn fill(text: &str, layer: usize, intake: &mut Intake<'_>) -> Parsed {
-    let Intake { columns, record, path, shapes, values, .. } = intake;
+    let Intake { columns, record, json: JsonBuffers { path, values, shapes }, .. } = intake;
     if let Some(dialect) = shapes[layer].fill(text, record) {
         columns.use_dialect(dialect);
         return Parsed::Object;

@@ -11,6 +11,7 @@ mod columns;
 mod conventions;
 mod dialects;
 mod documents;
+mod doubts;
 mod entry;
 mod fields;
 mod format;
@@ -28,6 +29,7 @@ mod pages;
 mod paths;
 mod record;
 mod repeats;
+mod row_builder;
 mod rows;
 mod shapes;
 mod source;
@@ -55,6 +57,7 @@ use crate::model::policy::Policy;
 use crate::model::summary::LogFile;
 use crate::model::time::Span;
 
+/// A row keeps its file's number in 16 bits.
 const MOST_FILES: usize = 10_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -199,18 +202,18 @@ impl<'a> Reader<'a> {
             return Err(unusable(&why));
         }
         if intake.file.requests > 0 {
-            self.vantage.precision = self.vantage.precision.max(intake.timing.clock.precision());
+            self.vantage.precision = self.vantage.precision.max(intake.rows.timing.clock.precision());
         }
-        if intake.is_servers || (intake.timing.saw_end && intake.has_addresses()) {
+        if intake.is_server_log || (intake.rows.timing.saw_end && intake.rows.has_addresses) {
             self.vantage.side = Side::Server;
         }
         self.met.iter_mut().zip(intake.columns.met()).for_each(|(met, here)| *met |= here);
-        self.may_be_ends &= intake.timing.assumed_start || intake.file.requests == 0;
-        self.shows_keys |= intake.has_keys();
-        self.may_miss_refusals |= intake.answers.may_miss_refusals();
-        self.suspect_status = self.suspect_status.or(intake.suspect_status);
-        self.assumptions.extend(intake.assumptions());
-        self.warnings.extend(intake.answers.blindness().map(str::to_owned));
+        self.may_be_ends &= intake.rows.timing.assumed_start || intake.file.requests == 0;
+        self.shows_keys |= intake.rows.has_keys;
+        self.may_miss_refusals |= intake.rows.answers.may_miss_refusals();
+        self.suspect_status = self.suspect_status.or(intake.doubts.suspect_status);
+        self.assumptions.extend(intake.rows.assumptions(intake.file.requests > 0));
+        self.warnings.extend(intake.rows.answers.blindness().map(str::to_owned));
         let file = intake.file;
         self.collected.files.push(file);
         self.collected.spool.end_log().map_err(LogError::Disk)
