@@ -179,13 +179,15 @@ impl Redactor {
     }
 }
 
+/// Whether showing a name would give a secret away.
+#[inline]
+pub fn reveals(name: &str, secret: &str) -> bool {
+    (name == secret && !secret.is_empty()) || (secret.len() >= SHORTEST_ANYWHERE && name.contains(secret))
+}
+
 /// A request's path with `{id}` for each segment that may be an id or a token, or that holds `key`.
 pub fn route(path: &str, key: Option<&str>) -> String {
-    let holds_key = |segment: &str| {
-        key.is_some_and(|key| {
-            (segment == key && !key.is_empty()) || (key.len() >= SHORTEST_ANYWHERE && segment.contains(key))
-        })
-    };
+    let holds_key = |segment: &str| key.is_some_and(|key| reveals(segment, key));
     let segments = path.split('/').take(12);
     let shown: Vec<_> =
         segments.map(|segment| if is_word(segment) && !holds_key(segment) { segment } else { "{id}" }).collect();

@@ -10,21 +10,21 @@ use crate::model::redact::without_scheme;
 
 /// `None` if the line has none of these layouts.
 pub fn fill(line: &str, record: &mut Record, columns: &mut Columns<'_>) -> Option<()> {
-    let mut filling = Filling { record, columns };
+    let mut fields = LineFields { record, columns };
     // The prefix of a JSON object can look like the start of any of them.
     let has_object = line.ends_with('}') && super::entry::object_start(line).is_some();
     let layouts = [
-        Filling::bracketed,
-        Filling::load_balancer,
-        Filling::cloudfront,
-        Filling::gateway_csv,
-        Filling::gateway_xml,
-        Filling::pairs,
+        LineFields::bracketed,
+        LineFields::load_balancer,
+        LineFields::cloudfront,
+        LineFields::gateway_csv,
+        LineFields::gateway_xml,
+        LineFields::pairs,
     ];
     layouts.iter().take(if has_object { 1 } else { layouts.len() }).find_map(|layout| {
-        filling.record.clear();
-        let origin = layout(&mut filling, line)?;
-        filling.record.origin = origin.map(|name| (name, true));
+        fields.record.clear();
+        let origin = layout(&mut fields, line)?;
+        fields.record.origin = origin.map(|name| (name, true));
         Some(())
     })
 }
@@ -70,12 +70,12 @@ fn words(mut rest: &str) -> impl Iterator<Item = Word<'_>> {
 }
 
 /// Puts values into a record by name, so that `--column` can move or drop them.
-struct Filling<'a, 'b> {
+struct LineFields<'a, 'b> {
     record: &'a mut Record,
     columns: &'a mut Columns<'b>,
 }
 
-impl Filling<'_, '_> {
+impl LineFields<'_, '_> {
     fn put(&mut self, name: &str, value: &str) {
         if let Some(column) = self.columns.named(name) {
             self.record.set(column, value);

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::Trouble;
+use super::RowError;
 use super::fields::{LogField, Writer};
 use super::number::{Decimal, TimeUnit};
 use super::record::{Record, three_digit_status};
@@ -13,16 +13,16 @@ use crate::model::policy::{Signature, Wire};
 use crate::model::time::Time;
 
 /// `None` for a request that got no answer, which logs mark with 0, -1 or nothing.
-pub fn status(record: &Record) -> Result<Option<u16>, Trouble> {
+pub fn status(record: &Record) -> Result<Option<u16>, RowError> {
     match record.get(LogField::Status) {
-        None if !record.has(LogField::Status) => Err(Trouble::Line("it has no status")),
+        None if !record.has(LogField::Status) => Err(RowError::Unreadable("it has no status")),
         None | Some("-1") => Ok(None),
         Some(text) if let Some(status) = three_digit_status(text.as_bytes()) => Ok(Some(status)),
         Some(text) => {
             match Decimal::parse(text).or_else(|| Decimal::parse(text.split(' ').next()?)).map(Decimal::whole) {
                 Some(0) => Ok(None),
                 Some(status @ 100..=999) => Ok(Some(status as u16)),
-                _ => Err(Trouble::Line("its status is not an HTTP status")),
+                _ => Err(RowError::Unreadable("its status is not an HTTP status")),
             }
         }
     }
@@ -105,18 +105,20 @@ impl<'a> LoggedAnswerReader<'a> {
 
     /// Whether a refusal could pass for another answer, for want of a body or a header.
     pub fn may_miss_refusals(&self) -> bool {
-        let needs_details = |signature: &&Signature| signature.body.is_some() || signature.header.is_some();
-        let mut hidden = self.wire.refusals.iter().filter(needs_details);
+        let mut hidden = self.wire.refusals.iter().filter(|one| needs_details(one));
         !self.saw_details && hidden.any(|one| one.status.is_none_or(|status| self.statuses[usize::from(status % 1000)]))
     }
 
     /// A warning, if the policy knows some answers by more than this file shows.
-    pub fn blindness(&self) -> Option<&'static str> {
+    pub fn missing_details(&self) -> Option<&'static str> {
         let mut signatures = self.wire.refusals.iter().chain(&self.wire.finals);
-        let needs_details = signatures.any(|signature| signature.body.is_some() || signature.header.is_some());
-        (needs_details && !self.saw_details).then_some(
+        (signatures.any(needs_details) && !self.saw_details).then_some(
             "The policy knows some refusals or final errors only by a header or a body, which the log lacks, so they \
              may be miscounted. Name a column with --column body=NAME, or take a status for a refusal with --status.",
         )
     }
+}
+
+const fn needs_details(signature: &Signature) -> bool {
+    signature.body.is_some() || signature.header.is_some()
 }

@@ -11,26 +11,24 @@ use super::number::TimeUnit;
 use crate::model::policy::Wire;
 
 /// What a name stands for.
-#[derive(Debug)]
-struct Known {
+struct KnownName {
     usual: Option<Column>,
     meanings: Meanings,
 }
 
 /// Recognises the names in one file.
-#[derive(Debug)]
 pub struct Columns<'a> {
     mappings: &'a [Mapping],
-    /// Which of the mappings have met their column.
-    met: Vec<bool>,
+    /// Which of the mappings have found their column.
+    found: Vec<bool>,
     pub conventions: Conventions,
-    known: IndexMap<String, Known, foldhash::fast::RandomState>,
+    known: IndexMap<String, KnownName, foldhash::fast::RandomState>,
     /// The place in `known` after that of the last name. Most lines name the same fields in the same order.
     expected: usize,
-    /// The dialect that names are read in, and the signs among the names of the present record.
+    /// The dialect that names are read in, and the markers among the names of the present record.
     dialect: usize,
-    signs: u128,
-    /// The signs and the dialect of the last record, in each layer of envelopes.
+    markers: u128,
+    /// The markers and the dialect of the last record, in each layer of envelopes.
     last: [(u128, usize); MOST_LAYERS],
 }
 
@@ -40,12 +38,12 @@ impl<'a> Columns<'a> {
     pub fn new(options: &'a Options, wire: &Wire, writer: Writer) -> Self {
         Self {
             mappings: &options.columns,
-            met: options.columns.iter().map(|mapping| mapping.name.is_empty()).collect(),
+            found: options.columns.iter().map(|mapping| mapping.name.is_empty()).collect(),
             conventions: Conventions::new(wire, writer),
             known: IndexMap::default(),
             expected: 0,
             dialect: 0,
-            signs: 0,
+            markers: 0,
             last: [(0, 0); MOST_LAYERS],
         }
     }
@@ -55,7 +53,7 @@ impl<'a> Columns<'a> {
         let place = if is_expected { Some(self.expected) } else { self.known.get_index_of(name) };
         let Some(place) = place else { return self.learn(name) };
         self.expected = place + 1;
-        self.signs |= self.known[place].meanings.signs;
+        self.markers |= self.known[place].meanings.markers;
         self.known[place].column(self.dialect)
     }
 
@@ -63,7 +61,7 @@ impl<'a> Columns<'a> {
     fn learn(&mut self, name: &str) -> Option<Column> {
         let known = self.recognise(name);
         let column = known.column(self.dialect);
-        self.signs |= known.meanings.signs;
+        self.markers |= known.meanings.markers;
         if self.known.len() < Self::MOST_REMEMBERED && name.len() < 200 {
             self.known.insert(name.to_owned(), known);
         }
@@ -72,13 +70,13 @@ impl<'a> Columns<'a> {
 
     /// Has `fill` name a record's values in the last record's dialect, and again if the names show another.
     pub fn in_dialect<T>(&mut self, layer: usize, mut fill: impl FnMut(&mut Self) -> T) -> T {
-        (self.signs, self.dialect) = (0, self.last[layer].1);
+        (self.markers, self.dialect) = (0, self.last[layer].1);
         loop {
             let filled = fill(self);
-            if self.signs != self.last[layer].0 {
-                self.last[layer] = (self.signs, dialects::with_signs(self.signs));
+            if self.markers != self.last[layer].0 {
+                self.last[layer] = (self.markers, dialects::with_markers(self.markers));
             }
-            // Signs only add up, so this ends.
+            // Markers only add up, so this ends.
             if std::mem::replace(&mut self.dialect, self.last[layer].1) == self.dialect {
                 return filled;
             }
@@ -108,11 +106,11 @@ impl<'a> Columns<'a> {
     }
 
     /// For each `--column`, whether the file has had it.
-    pub fn met(&self) -> &[bool] {
-        &self.met
+    pub fn found(&self) -> &[bool] {
+        &self.found
     }
 
-    fn recognise(&mut self, name: &str) -> Known {
+    fn recognise(&mut self, name: &str) -> KnownName {
         let mut meanings = dialects::meanings(unwrapped(name));
         let usual = self.conventions.column(name);
         let is_this = |mapping: &Mapping| {
@@ -123,9 +121,9 @@ impl<'a> Columns<'a> {
             for (_, column) in &mut meanings.columns {
                 column.take_if(|column| self.is_mapped(column.field));
             }
-            return Known { usual: usual.filter(|column| !self.is_mapped(column.field)), meanings };
+            return KnownName { usual: usual.filter(|column| !self.is_mapped(column.field)), meanings };
         };
-        self.met[index] = true;
+        self.found[index] = true;
         let field = self.mappings[index].field;
         let chosen = |column: Option<Column>| Some(Column { rank: 0, ..column.filter(|one| one.field == field)? });
         meanings.columns.retain_mut(|(_, column)| {
@@ -133,11 +131,11 @@ impl<'a> Columns<'a> {
             column.is_some()
         });
         let unit = words(name).last().and_then(|word| TimeUnit::named(word));
-        Known { usual: chosen(usual).or(Some(Column { rank: 0, unit, ..Column::of(field) })), meanings }
+        KnownName { usual: chosen(usual).or(Some(Column { rank: 0, unit, ..Column::of(field) })), meanings }
     }
 }
 
-impl Known {
+impl KnownName {
     fn column(&self, dialect: usize) -> Option<Column> {
         let own = self.meanings.columns.iter().take_while(|_| dialect > 0).find(|&&(place, _)| place == dialect);
         own.map_or(self.usual, |&(_, column)| column)

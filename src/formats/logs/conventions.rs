@@ -102,7 +102,6 @@ pub fn unwrapped(name: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The usual names, with those of the log's writer and of the API's headers.
-#[derive(Debug)]
 pub struct Conventions {
     writer: Writer,
     key_header: String,

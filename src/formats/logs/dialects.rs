@@ -13,8 +13,8 @@ use super::number::TimeUnit::{self, Micros, Millis, Nanos, Seconds};
 
 pub struct LogDialect {
     pub name: &'static str,
-    /// A record is of this dialect if it has all the names of any one of these.
-    signs: &'static [&'static str],
+    /// Sets of names. A record is of this dialect if it has all the names of any one set.
+    markers: &'static [&'static str],
     /// Names, the most telling first, and what they hold. Other names are read by convention.
     fields: &'static [(&'static str, Column)],
     /// Names that convention would misread.
@@ -22,6 +22,9 @@ pub struct LogDialect {
     /// Whether a server wrote it, and not a client.
     pub is_server: bool,
 }
+
+/// A user's name stands for the key only where no better column has one.
+const USER_AS_KEY: Column = Column { rank: 300, ..of(Key) };
 
 const fn of(field: LogField) -> Column {
     Column::of(field)
@@ -36,18 +39,18 @@ const LOGGED_AT_END: Column = of(Time).stamped_at(RequestEdge::End);
 
 /// The first that fits counts, so a log service comes after the gateways whose records it may hold.
 pub static DIALECTS: [LogDialect; 17] = [
-    LogDialect { name: "", signs: &[], fields: &[], ignored: "", is_server: false },
+    LogDialect { name: "", markers: &[], fields: &[], ignored: "", is_server: false },
     // At the debug level, Caddy's proxy logs each request once more.
     LogDialect {
         name: "Caddy",
-        signs: &["request.uri request.remote_port request.proto upstream headers"],
-        fields: &[("upstream", of(Aside))],
+        markers: &["request.uri request.remote_port request.proto upstream headers"],
+        fields: &[("upstream", of(Duplicate))],
         ignored: "",
         is_server: true,
     },
     LogDialect {
         name: "Caddy",
-        signs: &[
+        markers: &[
             "request.uri resp_headers",
             "request.uri request.remote_ip",
             "request.uri request.client_ip duration ts",
@@ -57,16 +60,16 @@ pub static DIALECTS: [LogDialect; 17] = [
             ("ts", LOGGED_AT_END),
             ("duration", Column { has_fractions: true, ..latency(Seconds).stamped_at(RequestEdge::End) }),
             ("request.client_ip request.remote_ip", of(Address)),
-            ("user_id", Column { rank: 300, ..of(Key) }),
+            ("user_id", USER_AS_KEY),
             // The error log repeats requests of the access log.
-            ("err_id", of(Aside)),
+            ("err_id", of(Duplicate)),
         ],
         ignored: "",
         is_server: true,
     },
     LogDialect {
         name: "Kong",
-        signs: &["latencies.request started_at"],
+        markers: &["latencies.request started_at"],
         fields: &[
             ("latencies.request", latency(Millis)),
             ("response.status", of(Status)),
@@ -81,7 +84,7 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "Envoy",
-        signs: &[
+        markers: &[
             "response_code response_flags",
             "response_code upstream_cluster",
             "response_code downstream_remote_address",
@@ -101,13 +104,13 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "Traefik",
-        signs: &["DownstreamStatus Duration", "DownstreamStatus RequestPath"],
+        markers: &["DownstreamStatus Duration", "DownstreamStatus RequestPath"],
         fields: &[
             ("StartUTC StartLocal", of(Start)),
             ("Duration", latency(Nanos).stamped_at(RequestEdge::End)),
             ("DownstreamStatus", of(Status)),
             ("ClientHost ClientAddr", of(Address)),
-            ("ClientUsername", Column { rank: 300, ..of(Key) }),
+            ("ClientUsername", USER_AS_KEY),
             ("downstream_Retry-After origin_Retry-After", of(RetryAfter)),
         ],
         ignored: "ServiceName RequestAddr",
@@ -115,7 +118,7 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "API Gateway",
-        signs: &["routeKey", "resourcePath httpMethod", "requestTimeEpoch", "requestId httpMethod requestTime"],
+        markers: &["routeKey", "resourcePath httpMethod", "requestTimeEpoch", "requestId httpMethod requestTime"],
         fields: &[
             ("requestTimeEpoch requestTime", of(Start)),
             ("responseLatency", latency(Millis)),
@@ -123,7 +126,7 @@ pub static DIALECTS: [LogDialect; 17] = [
             ("resourcePath routeKey", of(Template)),
             ("stage", of(Stage)),
             ("apiKey identity.apiKey apiKeyId identity.apiKeyId", of(Key)),
-            ("user caller", Column { rank: 300, ..of(Key) }),
+            ("user caller", USER_AS_KEY),
             ("identity.sourceIp", of(Address)),
             ("identity.userAgent", of(Job)),
             ("extendedRequestId", of(EntryId)),
@@ -133,7 +136,7 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "ALB",
-        signs: &["elb_status_code"],
+        markers: &["elb_status_code"],
         fields: &[
             ("request_creation_time", of(Start)),
             ("time", of(End)),
@@ -146,7 +149,7 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "CloudFront",
-        signs: &[
+        markers: &[
             "x-edge-location",
             "x-edge-request-id",
             "x-edge-result-type",
@@ -165,14 +168,14 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "W3C",
-        signs: &["sc-status s-ip"],
+        markers: &["sc-status s-ip"],
         fields: &[("time-taken", latency(Millis).stamped_at(RequestEdge::End))],
         ignored: "",
         is_server: true,
     },
     LogDialect {
         name: "Cloudflare",
-        signs: &["EdgeResponseStatus"],
+        markers: &["EdgeResponseStatus"],
         fields: &[
             ("EdgeStartTimestamp", of(Start)),
             ("EdgeEndTimestamp", of(End)),
@@ -185,7 +188,13 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "OpenTelemetry",
-        signs: &["startTimeUnixNano", "timeUnixNano", "observedTimeUnixNano", "context.span_id", "SpanContext.SpanID"],
+        markers: &[
+            "startTimeUnixNano",
+            "timeUnixNano",
+            "observedTimeUnixNano",
+            "context.span_id",
+            "SpanContext.SpanID",
+        ],
         fields: &[
             ("startTimeUnixNano", of(Start)),
             ("endTimeUnixNano", of(End)),
@@ -204,7 +213,7 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "Jaeger or Zipkin",
-        signs: &["operationName spanID", "localEndpoint.serviceName"],
+        markers: &["operationName spanID", "localEndpoint.serviceName"],
         fields: &[
             ("startTime timestamp", of(Start)),
             ("duration", latency(Micros)),
@@ -218,7 +227,7 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "Datadog",
-        signs: &[
+        markers: &[
             "attributes.attributes",
             "content.attributes",
             "attributes.custom",
@@ -240,14 +249,14 @@ pub static DIALECTS: [LogDialect; 17] = [
     },
     LogDialect {
         name: "Elastic",
-        signs: &["event.duration http.response.status_code"],
+        markers: &["event.duration http.response.status_code"],
         fields: &[("event.duration", latency(Nanos))],
         ignored: "",
         is_server: false,
     },
     LogDialect {
         name: "pino",
-        signs: &["responseTime res.statusCode level"],
+        markers: &["responseTime res.statusCode level"],
         fields: &[("responseTime", latency(Millis).stamped_at(RequestEdge::End))],
         ignored: "",
         is_server: false,
@@ -255,18 +264,18 @@ pub static DIALECTS: [LogDialect; 17] = [
     // A search that is still running sends its rows again.
     LogDialect {
         name: "Splunk",
-        signs: &["preview result"],
-        fields: &[("preview", of(Aside))],
+        markers: &["preview result"],
+        fields: &[("preview", of(Duplicate))],
         ignored: "",
         is_server: false,
     },
 ];
 
 /// What the dialects make of one name.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Meanings {
-    /// A bit for each sign that it is.
-    pub signs: u128,
+    /// A bit for each marker that it is.
+    pub markers: u128,
     /// By the dialect's place in [`DIALECTS`].
     pub columns: Vec<(usize, Option<Column>)>,
 }
@@ -274,22 +283,22 @@ pub struct Meanings {
 #[derive(Default)]
 struct Index {
     names: HashMap<String, Meanings>,
-    /// Each set of signs, with its dialect's place.
-    signs: Vec<(u128, usize)>,
+    /// Each set of markers, with its dialect's place.
+    markers: Vec<(u128, usize)>,
 }
 
 static INDEX: LazyLock<Index> = LazyLock::new(|| {
     let (mut index, mut bits) = (Index::default(), (0..u128::BITS).map(|bit| 1 << bit));
     for (place, dialect) in DIALECTS.iter().enumerate() {
-        for names in dialect.signs {
+        for names in dialect.markers {
             let all = names.split(' ').fold(0, |all, name| {
                 let meanings = index.names.entry(plain(name)).or_default();
-                if meanings.signs == 0 {
-                    meanings.signs = bits.next().expect("there are no more signs than bits");
+                if meanings.markers == 0 {
+                    meanings.markers = bits.next().expect("there are no more markers than bits");
                 }
-                all | meanings.signs
+                all | meanings.markers
             });
-            index.signs.push((all, place));
+            index.markers.push((all, place));
         }
         let read = dialect.fields.iter().flat_map(|&(names, column)| {
             names.split(' ').zip(column.rank..).map(move |(name, rank)| (name, Some(Column { rank, ..column })))
@@ -312,14 +321,14 @@ pub fn meanings<'a>(spellings: impl Iterator<Item = &'a str>) -> Meanings {
     for name in spellings.map(plain) {
         for found in [Some(name.as_str()), name.strip_prefix('@')].into_iter().filter_map(|name| INDEX.names.get(name?))
         {
-            all.signs |= found.signs;
+            all.markers |= found.markers;
             all.columns.extend(&found.columns);
         }
     }
     all
 }
 
-/// The place in [`DIALECTS`] of a record with these signs: 0 if it has no dialect.
-pub fn with_signs(signs: u128) -> usize {
-    INDEX.signs.iter().find(|&&(all, _)| signs & all == all).map_or(0, |&(_, place)| place)
+/// The place in [`DIALECTS`] of a record with these markers: 0 if it has no dialect.
+pub fn with_markers(markers: u128) -> usize {
+    INDEX.markers.iter().find(|&&(all, _)| markers & all == all).map_or(0, |&(_, place)| place)
 }

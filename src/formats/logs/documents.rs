@@ -7,7 +7,7 @@ use std::io::BufRead;
 
 use super::intake::Intake;
 use super::source::{LONGEST_LINE, TOO_LONG};
-use super::{Stop, entry, har, json};
+use super::{FileError, entry, har, json};
 
 /// The members that list a document's records.
 const LISTS: &str = "entries data events logEvents results result logs hits records value items rows \
@@ -29,7 +29,7 @@ pub fn is_list(name: &[u8]) -> bool {
 }
 
 /// `nesting` counts the records that this text lies within.
-pub fn read(input: &mut dyn BufRead, nesting: usize, intake: &mut Intake<'_>) -> Result<(), Stop> {
+pub fn read(input: &mut dyn BufRead, nesting: usize, intake: &mut Intake<'_>) -> Result<(), FileError> {
     let mut scanner = Scanner { input, line: 1, nesting, record: Vec::new() };
     while let Some(first) = scanner.peek()? {
         let line = scanner.line;
@@ -37,13 +37,13 @@ pub fn read(input: &mut dyn BufRead, nesting: usize, intake: &mut Intake<'_>) ->
             b'[' => scanner.list(b"", 0, intake),
             b'{' => scanner.object(0, intake),
             // A comment, or Markdown's fence.
-            b'#' | b'/' | b'`' => scanner.input.skip_until(b'\n').map(|_| scanner.line += 1).map_err(Stop::from),
+            b'#' | b'/' | b'`' => scanner.input.skip_until(b'\n').map(|_| scanner.line += 1).map_err(FileError::from),
             _ => Err(scanner.broken()),
         };
         intake.rows.service.clear();
         match read {
             // With a document on each line, the next line is a fresh start.
-            Err(Stop::Damaged(_)) if scanner.line == line && nesting == 0 && scanner.peek()?.is_some() => {
+            Err(FileError::Damaged(_)) if scanner.line == line && nesting == 0 && scanner.peek()?.is_some() => {
                 scanner.line += u64::from(scanner.line == line && scanner.input.skip_until(b'\n')? > 0);
                 let number = intake.next_entry();
                 intake.unreadable(number, 1, "it is not JSON", String::new);
@@ -62,16 +62,16 @@ struct Scanner<'a> {
 }
 
 impl Scanner<'_> {
-    fn broken(&self) -> Stop {
-        Stop::Damaged(format!("the JSON is broken at line {}", self.line))
+    fn broken(&self) -> FileError {
+        FileError::Damaged(format!("the JSON is broken at line {}", self.line))
     }
 
-    fn ended(&self) -> Stop {
-        Stop::Damaged(format!("the JSON ends early, at line {}", self.line))
+    fn ended(&self) -> FileError {
+        FileError::Damaged(format!("the JSON ends early, at line {}", self.line))
     }
 
     /// The next byte that is neither space nor a separator. Joined files have byte-order marks between them.
-    fn peek(&mut self) -> Result<Option<u8>, Stop> {
+    fn peek(&mut self) -> Result<Option<u8>, FileError> {
         loop {
             let ahead = self.input.fill_buf()?;
             let gap = ahead.iter().take_while(|byte| b" \n\r\t,:\xef\xbb\xbf".contains(byte)).count();
@@ -85,7 +85,7 @@ impl Scanner<'_> {
     }
 
     /// The first byte of the next member or element, or `None` once past `closer`.
-    fn next_before(&mut self, closer: u8) -> Result<Option<u8>, Stop> {
+    fn next_before(&mut self, closer: u8) -> Result<Option<u8>, FileError> {
         match self.peek()?.ok_or_else(|| self.ended())? {
             next if next == closer => {
                 self.input.consume(1);
@@ -97,7 +97,7 @@ impl Scanner<'_> {
     }
 
     /// Adds the next value to `text`, which stops growing once it is past the limit.
-    fn copy(&mut self, text: &mut Vec<u8>) -> Result<(), Stop> {
+    fn copy(&mut self, text: &mut Vec<u8>) -> Result<(), FileError> {
         let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
         loop {
             let ahead = self.input.fill_buf()?;
@@ -138,7 +138,7 @@ impl Scanner<'_> {
         }
     }
 
-    fn list(&mut self, name: &[u8], depth: usize, intake: &mut Intake<'_>) -> Result<(), Stop> {
+    fn list(&mut self, name: &[u8], depth: usize, intake: &mut Intake<'_>) -> Result<(), FileError> {
         let holds_lists = is_in(OUTER_LISTS, name);
         self.input.consume(1);
         while let Some(first) = self.next_before(b']')? {
@@ -156,7 +156,7 @@ impl Scanner<'_> {
     }
 
     /// Reads the lists in an object or, if it has none, the object itself.
-    fn object(&mut self, depth: usize, intake: &mut Intake<'_>) -> Result<(), Stop> {
+    fn object(&mut self, depth: usize, intake: &mut Intake<'_>) -> Result<(), FileError> {
         let (mut rest, before) = (Vec::new(), intake.entries());
         let has_lists = self.members(depth, &mut rest, intake)?;
         if depth == 0 && has_lists {
@@ -167,7 +167,7 @@ impl Scanner<'_> {
     }
 
     /// Whether there were lists. All else goes into `rest`.
-    fn members(&mut self, depth: usize, rest: &mut Vec<u8>, intake: &mut Intake<'_>) -> Result<bool, Stop> {
+    fn members(&mut self, depth: usize, rest: &mut Vec<u8>, intake: &mut Intake<'_>) -> Result<bool, FileError> {
         let (mut has_lists, mut name, start) = (false, Vec::new(), rest.len());
         self.input.consume(1);
         rest.push(b'{');
@@ -201,7 +201,7 @@ impl Scanner<'_> {
         Ok(has_lists)
     }
 
-    fn take(&self, record: &[u8], may_be_har: bool, intake: &mut Intake<'_>) -> Result<(), Stop> {
+    fn take(&self, record: &[u8], may_be_har: bool, intake: &mut Intake<'_>) -> Result<(), FileError> {
         let number = intake.next_entry();
         if record.len() > LONGEST_LINE {
             intake.unreadable(number, 1, TOO_LONG, || String::from_utf8_lossy(&record[..200]).into_owned());

@@ -85,7 +85,7 @@ impl<'a> RefusalDoubts<'a> {
     /// Takes an entry that is no request, and that follows `requests` requests.
     pub fn observe_other(&mut self, record: &Record, text: &str, line: u64, requests: u64, paths: &Paths) {
         let has_failed = record.names_request() && ["\"err", "\"exception"].iter().any(|word| text.contains(word));
-        let is_repeat = record.is_filled(LogField::Aside);
+        let is_repeat = record.is_filled(LogField::Duplicate);
         let has_sign =
             record.is_filled(LogField::RetryAfter) || (record.hints_at_refusal(self.wire, None) && !is_repeat);
         if has_failed || has_sign || mentions::speaks_of_refusal(text, self.wire.status) {

@@ -2,19 +2,19 @@
 
 use super::clock::qualifies_a_time;
 use super::fields::{Column, LogField};
-use super::frames::{Pieces, unframed};
+use super::frames::{SplitLines, unframed};
 use super::intake::Intake;
 use super::json::{self, Parsed};
 use super::source::{LONGEST_LINE, Lines, LogText, TOO_LONG};
-use super::{RequestEdge, Stop, access, documents, mentions};
+use super::{FileError, RequestEdge, access, documents, mentions};
 
 /// A gateway's line in Docker's envelope in a log service's has three layers.
 pub const MOST_LAYERS: usize = 4;
 const MOST_NESTED_LISTS: usize = 5;
 
 /// A file with an entry on each line.
-pub fn read_lines(text: LogText<'_>, intake: &mut Intake<'_>) -> Result<(), Stop> {
-    let (mut lines, mut pieces) = (Lines::new(text), Pieces::default());
+pub fn read_lines(text: LogText<'_>, intake: &mut Intake<'_>) -> Result<(), FileError> {
+    let (mut lines, mut pieces) = (Lines::new(text), SplitLines::default());
     while let Some((number, line)) = lines.read()? {
         let Some(line) = line.map(str::trim) else {
             intake.unreadable(number, 1, TOO_LONG, String::new);
@@ -38,7 +38,7 @@ pub fn read_lines(text: LogText<'_>, intake: &mut Intake<'_>) -> Result<(), Stop
 }
 
 /// An element of a list. `nesting` counts the lists around it.
-pub fn take_json(text: &str, number: u64, nesting: usize, intake: &mut Intake<'_>) -> Result<(), Stop> {
+pub fn take_json(text: &str, number: u64, nesting: usize, intake: &mut Intake<'_>) -> Result<(), FileError> {
     if !text.starts_with(['{', '[']) {
         intake.record.clear();
         intake.record.set(Column::of(LogField::Message), &serde_json::from_str::<String>(text).unwrap_or_default());
@@ -59,7 +59,7 @@ fn take_parsed(
     number: u64,
     nesting: usize,
     intake: &mut Intake<'_>,
-) -> Result<(), Stop> {
+) -> Result<(), FileError> {
     let has_several = match parsed {
         Some(Parsed::Holder) => !intake.record.has_http_status(),
         Some(Parsed::Several) => true,
@@ -76,28 +76,28 @@ fn take_parsed(
     }
 }
 
-fn take_list(text: &str, number: u64, nesting: usize, intake: &mut Intake<'_>) -> Result<(), Stop> {
+fn take_list(text: &str, number: u64, nesting: usize, intake: &mut Intake<'_>) -> Result<(), FileError> {
     if nesting >= MOST_NESTED_LISTS {
         return take(number, text, intake);
     }
     intake.give_back_entry();
     match documents::read(&mut text.as_bytes(), nesting + 1, intake) {
-        Err(Stop::Damaged(_)) => reject(Some(Parsed::Broken), text, number, intake),
+        Err(FileError::Damaged(_)) => reject(Some(Parsed::Broken), text, number, intake),
         other => other?,
     }
     Ok(())
 }
 
 /// Takes the intake's record, or the request that its message holds. `text` is what it was read from.
-pub fn take(number: u64, text: &str, intake: &mut Intake<'_>) -> Result<(), Stop> {
-    if intake.record.is_filled(LogField::Message) && !open(1, number, intake) {
+pub fn take(number: u64, text: &str, intake: &mut Intake<'_>) -> Result<(), FileError> {
+    if intake.record.is_filled(LogField::Message) && !unwrap_message(1, number, intake) {
         return Ok(());
     }
     intake.take(number, text)
 }
 
 /// Puts the request in the record's message, if there is one, in the record's place. False if the entry is dealt with.
-fn open(layer: usize, number: u64, intake: &mut Intake<'_>) -> bool {
+fn unwrap_message(layer: usize, number: u64, intake: &mut Intake<'_>) -> bool {
     let is_request = intake.record.has_http_status();
     let Some(message) = intake.record.get(LogField::Message).filter(|_| layer < MOST_LAYERS) else { return true };
     if is_request && !message.contains(['"', '<', ',']) {
@@ -108,8 +108,8 @@ fn open(layer: usize, number: u64, intake: &mut Intake<'_>) -> bool {
     let message = outer.get(LogField::Message).unwrap_or_default();
     let parsed = fill(message, layer, intake);
     let is_read = matches!(parsed, Some(Parsed::Object | Parsed::Holder));
-    let is_open = if is_read {
-        open(layer + 1, number, intake) || is_request
+    let is_left_to_take = if is_read {
+        unwrap_message(layer + 1, number, intake) || is_request
     } else if is_request || !is_damaged(parsed, message, intake) {
         true
     } else {
@@ -125,7 +125,7 @@ fn open(layer: usize, number: u64, intake: &mut Intake<'_>) -> bool {
         std::mem::swap(inner, &mut outer);
     }
     intake.spare_records.push(outer);
-    is_open
+    is_left_to_take
 }
 
 /// Whether text that could not be read was meant as a request. Among an application's own lines, only `--log-format` says.
@@ -154,13 +154,13 @@ fn fill(line: &str, layer: usize, intake: &mut Intake<'_>) -> Option<Parsed> {
     if layout.is_some_and(|layout| columns.in_dialect(layer, |columns| layout.fill(line, record, columns).is_some())) {
         return Some(Parsed::Object);
     } else if layout.is_none() && columns.in_dialect(layer, |columns| access::fill(line, record, columns).is_some()) {
-        stamp(line, intake);
+        add_leading_time(line, intake);
         return Some(Parsed::Object);
     }
     // syslog, `kubectl logs --timestamps` and CloudWatch's exports put words of their own in front.
     let start = object_start(line).filter(|_| layout.is_none())?;
     let parsed = json::fill(&line[start..], layer, intake);
-    stamp(line, intake);
+    add_leading_time(line, intake);
     Some(parsed)
 }
 
@@ -169,7 +169,7 @@ pub fn object_start(line: &str) -> Option<usize> {
 }
 
 /// Gives a record with no time of its own the one that its line begins with, after Compose's `name |` or a bracket.
-fn stamp(line: &str, intake: &mut Intake<'_>) {
+fn add_leading_time(line: &str, intake: &mut Intake<'_>) {
     if intake.record.has_time() {
         return;
     }

@@ -35,7 +35,7 @@ pub enum LogField {
     /// Text that may be a whole entry of another log.
     Message,
     /// Set on an entry that repeats another.
-    Aside,
+    Duplicate,
     /// Why a gateway answered as it did, in its own flags or words. Kept only where that is its limiter.
     Reason,
     /// gRPC's own status, which comes with an HTTP status of 200.
@@ -121,7 +121,7 @@ impl FromStr for Mapping {
 }
 
 /// How to read one column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Column {
     pub field: LogField,
     /// Of several columns for one field, the lowest with a value counts. For a header, its place in [`super::conventions::Conventions::headers`].
@@ -151,7 +151,7 @@ impl Column {
 }
 
 /// A program whose columns mean more than their names say.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Writer {
     Unknown,
     Quotabench,

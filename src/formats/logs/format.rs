@@ -9,7 +9,6 @@ use super::table::Header;
 use super::{Options, access, entry, frames};
 use crate::model::policy::Wire;
 
-#[derive(Debug)]
 pub enum Format {
     Table(Header),
     /// An entry on each line, in JSON or text.

@@ -20,7 +20,7 @@ pub fn unframed(line: &str) -> Cow<'_, str> {
 
 /// A container's long line is logged in pieces. Of Docker's only the last ends in a line feed, and CRI marks the others.
 #[derive(Default)]
-pub struct Pieces {
+pub struct SplitLines {
     /// For standard output and standard error, the first piece's line and the record so far.
     open: [Option<(u64, String)>; 2],
 }
@@ -32,7 +32,7 @@ struct Piece<'a> {
     is_last: bool,
 }
 
-impl Pieces {
+impl SplitLines {
     const START: &str = r#"{"log":""#;
     const LENGTH: usize = 16 << 10;
 

@@ -7,10 +7,10 @@ use super::fields::{Column, LogField};
 use super::intake::Intake;
 use super::json::without_half_characters;
 use super::number::TimeUnit;
-use super::{RequestEdge, Stop};
+use super::{FileError, RequestEdge};
 use crate::model::time::Span;
 
-pub fn take(text: &str, number: u64, intake: &mut Intake<'_>) -> Result<(), Stop> {
+pub fn take(text: &str, number: u64, intake: &mut Intake<'_>) -> Result<(), FileError> {
     match serde_json::from_str(&without_half_characters(text)) {
         Ok(entry) if never_left(&entry) => intake.file.passed_over += 1,
         Ok(entry) => {

@@ -8,7 +8,7 @@ use super::format::Format;
 use super::json::JsonBuffers;
 use super::record::Record;
 use super::row_builder::RowBuilder;
-use super::{Collected, Options, Stop, Trouble};
+use super::{Collected, FileError, Options, RowError};
 use crate::model::policy::Policy;
 use crate::model::summary::{LogFile, UnreadableLine};
 
@@ -76,7 +76,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Takes the record, which was read from `text`.
-    pub fn take(&mut self, line: u64, text: &str) -> Result<(), Stop> {
+    pub fn take(&mut self, line: u64, text: &str) -> Result<(), FileError> {
         if self.writer == Writer::K6 && !self.is_k6_request() {
             if self.record.get(LogField::Metric).is_none() {
                 self.unreadable(line, 1, "it names no k6 metric", || text.to_owned());
@@ -98,20 +98,20 @@ impl<'a> Intake<'a> {
                 }
                 self.file.requests += 1;
                 self.collected.repeats.observe(&row, &self.record);
-                self.collected.spool.push(&row).map_err(Stop::Disk)
+                self.collected.spool.push(&row).map_err(FileError::Disk)
             }
-            Err(Trouble::Line(reason)) => {
+            Err(RowError::Unreadable(reason)) => {
                 self.unreadable(line, 1, reason, || text.to_owned());
                 Ok(())
             }
-            Err(Trouble::Log(why)) => Err(Stop::Unusable(format!("line {line}: {why}"))),
+            Err(RowError::Ambiguous(why)) => Err(FileError::Unusable(format!("line {line}: {why}"))),
         }
     }
 
     /// Whether the record is meant as a request, readable or not. Programs log much else beside them.
     fn is_request(&self) -> bool {
         let record = &self.record;
-        if record.is_filled(LogField::Aside) {
+        if record.is_filled(LogField::Duplicate) {
             false
         } else if record.has_http_status() {
             record.cell(LogField::Status).is_some_and(|(_, column)| column.rank < Column::QUOTED)

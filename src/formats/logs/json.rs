@@ -53,20 +53,20 @@ pub fn fill(text: &str, layer: usize, intake: &mut Intake<'_>) -> Parsed {
         record.clear();
         path.clear();
         values.clear();
-        let mut flattening = Flattening { columns, record, path, values, is_plain: true, has_list: false };
+        let mut flattener = Flattener { columns, record, path, values, is_plain: true, has_list: false };
         let mut input = Jiter::new(text.as_bytes()).with_allow_inf_nan();
         let read = if text.starts_with('[') {
-            input.next_skip().and_then(|()| flattening.pairs(&text, 0))
+            input.next_skip().and_then(|()| flattener.pairs(&text, 0))
         } else {
-            flattening.object(&mut input, &text, 0)
+            flattener.object(&mut input, &text, 0)
         };
         let parsed = match (read, text.get(input.current_index()..).unwrap_or_default().trim_start().bytes().next()) {
-            (Ok(()), None) if flattening.has_list => Parsed::Holder,
+            (Ok(()), None) if flattener.has_list => Parsed::Holder,
             (Ok(()), None) => Parsed::Object,
             (Ok(()), Some(b'{')) => Parsed::Several,
             _ => Parsed::Broken,
         };
-        (parsed, flattening.is_plain)
+        (parsed, flattener.is_plain)
     });
     if parsed == Parsed::Object && is_plain {
         shapes[layer].learn(&text, values, columns.dialect());
@@ -109,7 +109,7 @@ pub fn without_half_characters(json: &str) -> Cow<'_, str> {
 }
 
 /// serde keeps a number's digits only by reading each value twice, so this uses jiter.
-struct Flattening<'a, 'b> {
+struct Flattener<'a, 'b> {
     columns: &'a mut Columns<'b>,
     record: &'a mut Record,
     path: &'a mut String,
@@ -119,7 +119,7 @@ struct Flattening<'a, 'b> {
     has_list: bool,
 }
 
-impl Flattening<'_, '_> {
+impl Flattener<'_, '_> {
     /// `input` reads `text`.
     fn object(&mut self, input: &mut Jiter<'_>, text: &str, depth: usize) -> Result<(), JiterError> {
         let parent = self.path.len();

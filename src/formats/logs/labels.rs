@@ -5,16 +5,17 @@ use indexmap::IndexMap;
 use secrecy::{ExposeSecret, SecretString};
 use tiny_sort::stable::{sort, sort_by_key};
 
-use super::Trouble;
+use super::RowError;
 use crate::model::attempt::{Caller, JobId, KeyId, Names};
 use crate::model::hash::hash;
-use crate::model::redact::without_scheme;
+use crate::model::redact::{reveals, without_scheme};
+use crate::model::support::OTHER_JOBS;
 use crate::model::time::Time;
 use crate::model::words::{clipped, printable};
 
-pub const MOST_KEYS: usize = 1_000_000;
+const MOST_KEYS: usize = 1_000_000;
 /// The busiest senders are reported by name, and the rest together.
-pub const MOST_JOBS: usize = 100;
+const MOST_JOBS: usize = 100;
 /// Senders that first appear after this many others join the rest, however busy.
 const MOST_SENDERS: usize = 60_000;
 
@@ -85,7 +86,7 @@ impl Labels {
         credential: LoggedCredential<'_>,
         address: Option<&str>,
         seen: Time,
-    ) -> Result<Caller, Trouble> {
+    ) -> Result<Caller, RowError> {
         let (LoggedCredential::Secret(text) | LoggedCredential::Name(text) | LoggedCredential::Absent { host: text }) =
             credential;
         let next = KeyId(self.keys.len() as u32);
@@ -93,7 +94,7 @@ impl Labels {
         if id == next {
             if self.keys.len() >= MOST_KEYS {
                 let fix = "if that column holds no API key, name the right one with --column key=NAME";
-                return Err(Trouble::Log(format!("the log has over {MOST_KEYS} different keys; {fix}")));
+                return Err(RowError::Ambiguous(format!("the log has over {MOST_KEYS} different keys; {fix}")));
             }
             let label = match credential {
                 LoggedCredential::Secret(_) => None,
@@ -114,9 +115,7 @@ impl Labels {
             LoggedCredential::Secret(secret) if self.keys[key.index()].label.as_deref() != Some(secret) => Some(secret),
             _ => None,
         };
-        let holds_secret =
-            |name: &str| secret.is_some_and(|secret| name == secret || (secret.len() >= 6 && name.contains(secret)));
-        let name = name.filter(|name| !holds_secret(name));
+        let name = name.filter(|name| !secret.is_some_and(|secret| reveals(name, secret)));
         let known_as = name.map_or_else(|| hash(key), hash);
         let place = self.sender_by_digest.get(&known_as).copied().unwrap_or_else(|| {
             let has_room = self.sender_by_digest.len() < MOST_SENDERS;
@@ -136,22 +135,22 @@ impl Labels {
         let taken: foldhash::HashSet<String> = self.keys.iter().filter_map(|key| key.label.clone()).collect();
         let mut unnamed: Vec<&mut LoggedKey> = self.keys.iter_mut().filter(|key| key.label.is_none()).collect();
         sort_by_key(&mut unnamed, |key| key.first_seen);
-        let numbered = (1..).map(|number| format!("key#{number}")).filter(|label| !taken.contains(label));
+        let numbered =
+            (1..).map(|number| format!("{}{number}", Names::UNDECLARED)).filter(|label| !taken.contains(label));
         unnamed.into_iter().zip(numbered).for_each(|(key, label)| key.label = Some(label));
         let keys: Vec<String> = self.keys.into_iter().filter_map(|key| key.label).collect();
 
-        const OTHERS: &str = "(other jobs)";
         let name = |sender: &JobSource| match sender {
             JobSource::Named(name) => name.clone(),
             JobSource::Key(key) => keys[key.index()].clone(),
-            JobSource::Others => OTHERS.to_owned(),
+            JobSource::Others => OTHER_JOBS.to_owned(),
         };
         let mut busiest: Vec<_> =
             self.senders.iter().map(|(sender, &rows)| (std::cmp::Reverse(rows), name(sender))).collect();
         sort(&mut busiest);
         let mut jobs: indexmap::IndexSet<String> = busiest.into_iter().take(MOST_JOBS).map(|(_, name)| name).collect();
         let mut job_of =
-            |sender| jobs.get_index_of(&name(sender)).unwrap_or_else(|| jobs.insert_full(OTHERS.to_owned()).0);
+            |sender| jobs.get_index_of(&name(sender)).unwrap_or_else(|| jobs.insert_full(OTHER_JOBS.to_owned()).0);
         let settled = self.senders.keys().map(|sender| JobId(job_of(sender) as u16)).collect();
         (Names { jobs: jobs.into_iter().collect(), keys }, settled)
     }

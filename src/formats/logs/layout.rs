@@ -13,7 +13,7 @@ pub struct Layout {
     /// Each value's name and the text after it.
     values: Vec<(String, String)>,
     /// Whether it has values that only a server knows.
-    is_servers: bool,
+    is_server_log: bool,
 }
 
 impl FromStr for Layout {
@@ -28,10 +28,10 @@ impl FromStr for Layout {
         if values.is_empty() {
             return Err("write nginx's log_format, with its $variables, or Apache's LogFormat, in single quotes");
         }
-        let is_servers = values.iter().any(|(name, _)| {
+        let is_server_log = values.iter().any(|(name, _)| {
             ["remote_addr", "time_local", "time_iso8601", "msec", "request_time"].contains(&name.as_str())
         });
-        Ok(Self { lead, values, is_servers })
+        Ok(Self { lead, values, is_server_log })
     }
 }
 
@@ -73,7 +73,7 @@ impl Layout {
     /// `None` if the line has another layout.
     pub fn fill(&self, line: &str, record: &mut Record, columns: &mut Columns<'_>) -> Option<()> {
         record.clear();
-        record.origin = Some(("--log-format", self.is_servers));
+        record.origin = Some(("--log-format", self.is_server_log));
         let mut rest = line.strip_prefix(&self.lead)?;
         for (place, (name, after)) in self.values.iter().enumerate() {
             // Two values that touch, as in `$uri$args`, are read as the first.

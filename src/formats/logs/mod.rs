@@ -69,24 +69,22 @@ pub enum LogError {
 }
 
 /// Why a record gives no row.
-#[derive(Debug)]
-enum Trouble {
+enum RowError {
     /// The line is counted, and reading goes on.
-    Line(&'static str),
+    Unreadable(&'static str),
     /// Going on would mean guessing.
-    Log(String),
+    Ambiguous(String),
 }
 
 /// Why a file was not read to its end.
-#[derive(Debug)]
-enum Stop {
+enum FileError {
     /// What came before the damage stands.
     Damaged(String),
     Unusable(String),
     Disk(io::Error),
 }
 
-impl From<io::Error> for Stop {
+impl From<io::Error> for FileError {
     fn from(error: io::Error) -> Self {
         Self::Damaged(error.to_string())
     }
@@ -109,7 +107,7 @@ pub struct Reader<'a> {
     collected: Collected,
     vantage: Vantage,
     /// For each `--column`, whether some file has had it.
-    met: Vec<bool>,
+    found: Vec<bool>,
     may_be_ends: bool,
     shows_keys: bool,
     may_miss_refusals: bool,
@@ -170,7 +168,7 @@ impl<'a> Reader<'a> {
                 files: Vec::new(),
             },
             vantage: Vantage::CLIENT,
-            met: vec![false; options.columns.len()],
+            found: vec![false; options.columns.len()],
             may_be_ends: true,
             shows_keys: false,
             may_miss_refusals: false,
@@ -193,9 +191,9 @@ impl<'a> Reader<'a> {
         };
         match read {
             Ok(()) => {}
-            Err(Stop::Damaged(why)) if intake.file.requests > 0 => intake.file.damage = Some(why),
-            Err(Stop::Damaged(why) | Stop::Unusable(why)) => return Err(unusable(&why)),
-            Err(Stop::Disk(error)) => return Err(LogError::Disk(error)),
+            Err(FileError::Damaged(why)) if intake.file.requests > 0 => intake.file.damage = Some(why),
+            Err(FileError::Damaged(why) | FileError::Unusable(why)) => return Err(unusable(&why)),
+            Err(FileError::Disk(error)) => return Err(LogError::Disk(error)),
         }
         intake.finish();
         if let Some(why) = intake.fault() {
@@ -207,13 +205,13 @@ impl<'a> Reader<'a> {
         if intake.is_server_log || (intake.rows.timing.saw_end && intake.rows.has_addresses) {
             self.vantage.side = Side::Server;
         }
-        self.met.iter_mut().zip(intake.columns.met()).for_each(|(met, here)| *met |= here);
+        self.found.iter_mut().zip(intake.columns.found()).for_each(|(found, here)| *found |= here);
         self.may_be_ends &= intake.rows.timing.assumed_start || intake.file.requests == 0;
         self.shows_keys |= intake.rows.has_keys;
         self.may_miss_refusals |= intake.rows.answers.may_miss_refusals();
         self.suspect_status = self.suspect_status.or(intake.doubts.suspect_status);
         self.assumptions.extend(intake.rows.assumptions(intake.file.requests > 0));
-        self.warnings.extend(intake.rows.answers.blindness().map(str::to_owned));
+        self.warnings.extend(intake.rows.answers.missing_details().map(str::to_owned));
         let file = intake.file;
         self.collected.files.push(file);
         self.collected.spool.end_log().map_err(LogError::Disk)
@@ -224,16 +222,16 @@ impl<'a> Reader<'a> {
         if files.iter().all(|file| file.requests == 0) {
             return Err(LogError::Input("the log holds no request".to_owned()));
         }
-        if let Some((mapping, _)) = self.options.columns.iter().zip(self.met).find(|(_, met)| !met) {
+        if let Some((mapping, _)) = self.options.columns.iter().zip(self.found).find(|(_, found)| !found) {
             return Err(LogError::Input(format!("--column: the log has nothing named {:?}", mapping.name)));
         }
         let spool = repeats.remove(spool, &mut files).map_err(LogError::Disk)?;
         let (names, jobs) = labels.finish();
-        let found = Some(self.vantage.precision).filter(|&precision| precision > Span::from_micros(1));
+        let seen = Some(self.vantage.precision).filter(|&precision| precision > Span::from_micros(1));
         Ok(Log {
             names,
             routes: paths.finish(),
-            vantage: Vantage { precision: self.options.precision.or(found).unwrap_or_default(), ..self.vantage },
+            vantage: Vantage { precision: self.options.precision.or(seen).unwrap_or_default(), ..self.vantage },
             files,
             assumptions: self.assumptions.into_iter().collect(),
             warnings: self.warnings.into_iter().collect(),

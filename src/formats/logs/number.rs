@@ -113,15 +113,15 @@ impl Decimal {
 }
 
 /// Reads one file's lengths of time, and learns from them what a comma means.
-#[derive(Debug, Default)]
-pub struct Lengths {
+#[derive(Default)]
+pub struct LatencyReader {
     /// `None` until a value shows it.
     comma_is_decimal: Option<bool>,
     /// A value such as `1,234` came before any that showed it.
     pub guessed: bool,
 }
 
-impl Lengths {
+impl LatencyReader {
     pub const fn with_decimal_comma() -> Self {
         Self { comma_is_decimal: Some(true), guessed: false }
     }
@@ -135,10 +135,10 @@ impl Lengths {
             self.comma_is_decimal.get_or_insert(false);
             return Some((plain.span(unit), false));
         }
-        self.read_worded(text, unit)
+        self.read_with_unit_or_commas(text, unit)
     }
 
-    fn read_worded(&mut self, text: &str, unit: TimeUnit) -> Option<(Span, bool)> {
+    fn read_with_unit_or_commas(&mut self, text: &str, unit: TimeUnit) -> Option<(Span, bool)> {
         let number = text.trim_end_matches(char::is_alphabetic);
         let own = if number.len() < text.len() { Some(text[number.len()..].parse().ok()?) } else { None };
         Some((Decimal::parse(&self.ungrouped(number))?.span(own.unwrap_or(unit)), own.is_some()))
@@ -170,8 +170,8 @@ mod tests {
     use super::*;
 
     fn micros(cells: &[&str]) -> Vec<Option<u64>> {
-        let mut lengths = Lengths::default();
-        cells.iter().map(|cell| Some(lengths.read(cell, TimeUnit::Millis)?.0.micros())).collect()
+        let mut latencies = LatencyReader::default();
+        cells.iter().map(|cell| Some(latencies.read(cell, TimeUnit::Millis)?.0.micros())).collect()
     }
 
     #[test]

@@ -10,7 +10,6 @@ use crate::model::redact::without_scheme;
 use crate::model::time::Span;
 
 /// Refilled for each row, so that reading allocates nothing.
-#[derive(Debug)]
 pub struct Record {
     text: String,
     cells: [(Column, Range<u32>); LogField::COUNT],
@@ -58,7 +57,7 @@ impl Record {
 
     /// Keeps the value, unless the field has one from a better column.
     pub fn set(&mut self, column: Column, value: &str) {
-        if let Some((column, value)) = self.tidied(column, value)
+        if let Some((column, value)) = self.cleaned(column, value)
             && self.claim(column, self.text.len()..self.text.len() + value.len())
         {
             self.text.push_str(value);
@@ -74,7 +73,7 @@ impl Record {
     /// Like [`Record::set`], for a `value` that is a slice of the `line` that it began with.
     #[inline(always)]
     pub fn set_from(&mut self, line: &str, column: Column, value: &str) {
-        if let Some((column, value)) = self.tidied(column, value) {
+        if let Some((column, value)) = self.cleaned(column, value) {
             let start = if value.is_empty() { 0 } else { value.as_ptr().addr() - line.as_ptr().addr() };
             self.claim(column, start..start + value.len());
         }
@@ -82,7 +81,7 @@ impl Record {
 
     /// The part of a value that counts, and the column that it turns out to be of. `None` if it is not to be kept.
     #[inline(always)]
-    fn tidied<'a>(&mut self, mut column: Column, value: &'a str) -> Option<(Column, &'a str)> {
+    fn cleaned<'a>(&mut self, mut column: Column, value: &'a str) -> Option<(Column, &'a str)> {
         let is_bare = |edge: Option<&u8>| edge.is_some_and(u8::is_ascii_graphic);
         let is_trimmed = is_bare(value.as_bytes().first()) && is_bare(value.as_bytes().last());
         let value = if is_trimmed { value } else { value.trim_matches(|c: char| c.is_whitespace() || c == '\0') };
@@ -110,7 +109,7 @@ impl Record {
             LogField::Reason if !is_limiters_mark(value) => return None,
             LogField::Key | LogField::IdempotencyKey if is_masked(value) => return None,
             LogField::Address | LogField::Peer => value = without_port(value),
-            LogField::Aside if value == "false" => return None,
+            LogField::Duplicate if value == "false" => return None,
             _ => {}
         }
         Some((column, value))

@@ -8,7 +8,7 @@ use super::labels::LoggedCredential;
 use super::paths::{key_in_query, split_request, without_stage};
 use super::record::Record;
 use super::timing::Timing;
-use super::{Collected, Options, Trouble};
+use super::{Collected, Options, RowError};
 use crate::analysis::audit::{Link, Row};
 use crate::analysis::retries::RequestPrint;
 use crate::model::attempt::{Attempt, CallRef, Idempotency};
@@ -72,7 +72,7 @@ impl<'a> RowBuilder<'a> {
         line: u64,
         is_first: bool,
         collected: &mut Collected,
-    ) -> Result<Row, Trouble> {
+    ) -> Result<Row, RowError> {
         let status = answer::status(record)?;
         let (sent, answered) = self.timing.read(record)?;
         self.refuse_sums(record, is_first)?;
@@ -109,7 +109,7 @@ impl<'a> RowBuilder<'a> {
         let caller = labels.caller(credential, address, sent)?;
         let (operation, route) = match (named(LogField::Operation), &paths.ambiguity) {
             (Some(name), _) => paths.named(name),
-            (None, Some(why)) => return Err(Trouble::Log(why.clone())),
+            (None, Some(why)) => return Err(RowError::Ambiguous(why.clone())),
             (None, None) => paths.find(method, path, secret),
         };
         let payload = record.has(LogField::Payload).then(|| record.get(LogField::Payload).unwrap_or_default());
@@ -135,7 +135,7 @@ impl<'a> RowBuilder<'a> {
 
     /// A table of counts over time would pass for a log with very few requests.
     #[inline]
-    fn refuse_sums(&mut self, record: &Record, is_first: bool) -> Result<(), Trouble> {
+    fn refuse_sums(&mut self, record: &Record, is_first: bool) -> Result<(), RowError> {
         if is_first {
             self.may_be_sums = record.has(LogField::Count) && !record.has(LogField::Method);
         }
@@ -145,7 +145,7 @@ impl<'a> RowBuilder<'a> {
             && !self.timing.clock.has_fractions
         {
             let fix = "export the requests themselves or, if the column means something else, pass --column count=";
-            return Err(Trouble::Log(format!("its rows are counts of requests; {fix}")));
+            return Err(RowError::Ambiguous(format!("its rows are counts of requests; {fix}")));
         }
         Ok(())
     }

@@ -29,7 +29,7 @@ struct SortedBatch {
 pub struct Spool {
     file: SpooledTempFile,
     batch: Vec<Packed>,
-    runs: Vec<SortedBatch>,
+    written: Vec<SortedBatch>,
     latest: Time,
     /// Steps forward in time less steps back, in the present log.
     direction: i64,
@@ -40,7 +40,7 @@ impl Spool {
         Self {
             file: SpooledTempFile::new(1 << 20),
             batch: Vec::new(),
-            runs: Vec::new(),
+            written: Vec::new(),
             latest: Time::EPOCH,
             direction: 0,
         }
@@ -69,7 +69,7 @@ impl Spool {
         }
         self.batch.sort_by_key(packing::sent);
         let Some(first) = self.batch.first().map(packing::sent) else { return Ok(()) };
-        let start = self.runs.last().map_or(0, |run| run.bytes.end);
+        let start = self.written.last().map_or(0, |batch| batch.bytes.end);
         let (mut file, mut last, mut end) =
             (BufWriter::with_capacity(BUFFER_BYTES, &mut self.file), &Packed::default(), start);
         let mut bytes = [0; size_of::<Differences>()];
@@ -79,7 +79,7 @@ impl Spool {
             end += length as u64;
         }
         file.flush()?;
-        self.runs.push(SortedBatch { first, rank: sign * (self.runs.len() as i64 + 1), bytes: start..end });
+        self.written.push(SortedBatch { first, rank: sign * (self.written.len() as i64 + 1), bytes: start..end });
         self.batch.clear();
         Ok(())
     }
@@ -96,17 +96,20 @@ impl Spool {
 
     /// When the first row and the last were sent.
     pub fn extent(&self) -> (Time, Time) {
-        (self.runs.iter().map(|run| run.first).min().unwrap_or_default(), self.latest)
+        (self.written.iter().map(|batch| batch.first).min().unwrap_or_default(), self.latest)
     }
 
     /// Gives each row in order, until `visit` breaks off.
     pub fn scan(&mut self, mut visit: impl FnMut(Row) -> ControlFlow<()>) -> io::Result<()> {
-        let share = (MERGING / self.runs.len().max(1)).clamp(1024, BUFFER_BYTES) as u64;
+        let share = (MERGING / self.written.len().max(1)).clamp(1024, BUFFER_BYTES) as u64;
         // A batch holds no memory before its first row is due or after its last, so an ordered log needs next to none.
-        let mut readers: Vec<_> =
-            self.runs.iter().map(|run| BatchReader { unread: run.bytes.clone(), ..BatchReader::default() }).collect();
+        let mut readers: Vec<_> = self
+            .written
+            .iter()
+            .map(|batch| BatchReader { unread: batch.bytes.clone(), ..BatchReader::default() })
+            .collect();
         let mut due: BinaryHeap<_> =
-            self.runs.iter().enumerate().map(|(at, run)| Reverse((run.first, run.rank, at))).collect();
+            self.written.iter().enumerate().map(|(at, batch)| Reverse((batch.first, batch.rank, at))).collect();
         while let Some(Reverse((_, rank, at))) = due.pop() {
             let (reader, rival) = (&mut readers[at], due.peek().map(|&Reverse(rival)| rival));
             while let Some(packed) = reader.peek(&mut self.file, share)? {

@@ -7,14 +7,13 @@ use super::conventions::words;
 use super::fields::{Column, LogField, Writer};
 use super::intake::Intake;
 use super::source::{LONGEST_LINE, Lines, LogText, TOO_LONG};
-use super::{Stop, entry, format};
+use super::{FileError, entry, format};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How the W3C's format, which CloudFront and IIS write, names its columns.
 const W3C_HEADER: &str = "#Fields:";
 
 /// The row that names the columns.
-#[derive(Clone, Debug)]
 pub struct Header {
     pub lines_above: usize,
     pub separator: u8,
@@ -157,7 +156,7 @@ impl Sheet {
         (cells == self.columns.len() && cells > 2) || (cells >= self.columns.len() && start(line) == start(above))
     }
 
-    fn take(&mut self, line: &str, number: u64, intake: &mut Intake<'_>) -> Result<(), Stop> {
+    fn take(&mut self, line: &str, number: u64, intake: &mut Intake<'_>) -> Result<(), FileError> {
         let is_empty = |cell: &str| cell.trim_ascii().is_empty();
         intake.record.clear();
         let mut cells = self.cells.iter();
@@ -191,7 +190,7 @@ impl Sheet {
     }
 }
 
-pub fn read(text: LogText<'_>, header: &Header, intake: &mut Intake<'_>) -> Result<(), Stop> {
+pub fn read(text: LogText<'_>, header: &Header, intake: &mut Intake<'_>) -> Result<(), FileError> {
     const OPEN_QUOTE: &str = "a quote that it opens is not closed";
     let mut lines = Lines::new(text);
     for _ in 0..=header.lines_above {

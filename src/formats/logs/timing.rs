@@ -2,9 +2,9 @@
 
 use super::clock::Clock;
 use super::fields::LogField;
-use super::number::{Lengths, TimeUnit};
+use super::number::{LatencyReader, TimeUnit};
 use super::record::Record;
-use super::{Options, RequestEdge, Trouble};
+use super::{Options, RequestEdge, RowError};
 use crate::model::time::{Span, Time};
 
 /// No request takes longer.
@@ -16,7 +16,7 @@ const LIKELY_LATENCY: Span = Span::from_secs(20);
 pub struct Timing<'a> {
     options: &'a Options,
     pub clock: Clock<'a>,
-    lengths: Lengths,
+    latencies: LatencyReader,
     /// Some row's time was taken for its start, with nothing to say so.
     pub assumed_start: bool,
     /// Some row was stamped as nginx stamps them.
@@ -35,7 +35,7 @@ impl<'a> Timing<'a> {
         Self {
             options,
             clock: Clock::new(options),
-            lengths: if has_decimal_comma { Lengths::with_decimal_comma() } else { Lengths::default() },
+            latencies: if has_decimal_comma { LatencyReader::with_decimal_comma() } else { LatencyReader::default() },
             assumed_start: false,
             saw_end: false,
             unitless: 0,
@@ -46,7 +46,7 @@ impl<'a> Timing<'a> {
         }
     }
 
-    pub fn read(&mut self, record: &Record) -> Result<(Time, Time), Trouble> {
+    pub fn read(&mut self, record: &Record) -> Result<(Time, Time), RowError> {
         let latency = self.latency(record);
         let has_start = record.is_filled(LogField::Start);
         let (time, edge) = if has_start {
@@ -77,8 +77,8 @@ impl<'a> Timing<'a> {
         })
     }
 
-    fn time(&mut self, record: &Record, field: LogField) -> Result<Time, Trouble> {
-        let (text, column) = record.cell(field).ok_or(Trouble::Line("it has no time"))?;
+    fn time(&mut self, record: &Record, field: LogField) -> Result<Time, RowError> {
+        let (text, column) = record.cell(field).ok_or(RowError::Unreadable("it has no time"))?;
         let is_time_of_day = || text.get(1..3).is_some_and(|start| start.contains(':'));
         match record.get(LogField::Date).filter(|_| field != LogField::Date && is_time_of_day()) {
             Some(date) => self.clock.read(&format!("{date} {text}"), None),
@@ -92,7 +92,7 @@ impl<'a> Timing<'a> {
             return Span::ZERO;
         };
         let unit = self.options.latency_unit.or(column.unit);
-        let read = self.lengths.read(text, unit.unwrap_or(TimeUnit::Millis));
+        let read = self.latencies.read(text, unit.unwrap_or(TimeUnit::Millis));
         if let (Some((latency, false)), None) = (read, unit) {
             self.unitless += 1;
             self.implausible += u64::from(latency > LIKELY_LATENCY);
@@ -126,7 +126,7 @@ impl<'a> Timing<'a> {
         let notes = [
             self.clock.assumption().map(str::to_owned),
             (self.unitless > 0).then(|| unit.to_owned()),
-            self.lengths.guessed.then(|| comma.to_owned()),
+            self.latencies.guessed.then(|| comma.to_owned()),
             (self.unreadable_latencies > 0).then_some(unreadable),
         ];
         notes.into_iter().flatten()

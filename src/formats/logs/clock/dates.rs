@@ -5,7 +5,7 @@ use std::str::FromStr;
 use jiff::civil::{self, Date};
 
 use super::{UNKNOWN_WORD, UNREADABLE};
-use crate::formats::logs::Trouble;
+use crate::formats::logs::RowError;
 use crate::formats::logs::number::{Decimal, TimeUnit};
 use crate::model::time::Span;
 
@@ -43,7 +43,7 @@ impl DateReader {
     }
 
     /// The date, and whether a word after it says that the time is in the afternoon.
-    pub fn read(&mut self, text: &str) -> Result<(Date, Option<bool>), Trouble> {
+    pub fn read(&mut self, text: &str) -> Result<(Date, Option<bool>), RowError> {
         if let Some((_, date, afternoon)) = self.last_date.as_ref().filter(|(last, ..)| last == text) {
             return Ok((*date, *afternoon));
         }
@@ -69,7 +69,7 @@ impl DateReader {
                     DateOrder::Ymd => (first, second, third),
                 }
             }
-            (None, []) => return Err(Trouble::Line("its time has no date")),
+            (None, []) => return Err(RowError::Unreadable("its time has no date")),
             _ => return Err(UNREADABLE),
         };
         let small = |number: i16| i8::try_from(number).map_err(|_| UNREADABLE);
@@ -80,17 +80,17 @@ impl DateReader {
     }
 
     /// Nobody who writes dates with dots puts the month first.
-    fn order_of(&mut self, first: i16, second: i16, may_be_year: bool, is_dotted: bool) -> Result<DateOrder, Trouble> {
+    fn order_of(&mut self, first: i16, second: i16, may_be_year: bool, is_dotted: bool) -> Result<DateOrder, RowError> {
         match self.order {
             Some(order) => Ok(order),
-            None if may_be_year && first > 12 => Err(Trouble::Log(
+            None if may_be_year && first > 12 => Err(RowError::Ambiguous(
                 "a date with a year of two digits is ambiguous; pass --date-order ymd if the year comes first, or dmy"
                     .into(),
             )),
             None if first > 12 || (is_dotted && second <= 12) => Ok(*self.order.insert(DateOrder::Dmy)),
             None if second > 12 => Ok(*self.order.insert(DateOrder::Mdy)),
             None if first == second => Ok(DateOrder::Dmy),
-            None => Err(Trouble::Log(format!(
+            None => Err(RowError::Ambiguous(format!(
                 "the date {first:02}/{second:02} is ambiguous; pass --date-order dmy if the day comes first, or mdy"
             ))),
         }

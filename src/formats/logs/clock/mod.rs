@@ -11,18 +11,19 @@ use zones::ZoneReader;
 pub use zones::offset;
 
 use super::number::{Decimal, TimeUnit};
-use super::{Options, Trouble};
+use super::{Options, RowError};
 use crate::model::time::{Span, Time};
 
 /// What numbers too small to be a Unix time count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum SmallTimes {
     SpreadsheetDays,
     SinceStart,
 }
 
-const UNREADABLE: Trouble = Trouble::Line("its time cannot be read");
-const UNKNOWN_WORD: Trouble = Trouble::Line("its time has a word that is not known, and may mean the afternoon");
+const UNREADABLE: RowError = RowError::Unreadable("its time cannot be read");
+const UNKNOWN_WORD: RowError =
+    RowError::Unreadable("its time has a word that is not known, and may mean the afternoon");
 
 /// 2000 to 2099 as a spreadsheet numbers days, and the number that it gives 1970-01-01.
 const SPREADSHEET_DAYS: std::ops::Range<u64> = 36_526..73_051;
@@ -70,14 +71,14 @@ impl<'a> Clock<'a> {
     }
 
     /// `unit` is what the column's name says of a plain number.
-    pub fn read(&mut self, text: &str, unit: Option<TimeUnit>) -> Result<Time, Trouble> {
+    pub fn read(&mut self, text: &str, unit: Option<TimeUnit>) -> Result<Time, RowError> {
         let (time, step) = match (&self.options.time_format, Decimal::parse(text)) {
             (Some(format), _) => self.read_by_format(text, format)?,
             (None, Some(number)) => self.read_number(number, unit).ok_or(UNREADABLE)?,
             (None, None) => self.read_text(text)?,
         };
         if time == Time::EPOCH || time > Time::EPOCH + Span::DAY * (366 * 230) {
-            return Err(Trouble::Line("its time is not between 1970 and 2200"));
+            return Err(RowError::Unreadable("its time is not between 1970 and 2200"));
         }
         self.finest_step = self.finest_step.min(step);
         self.has_fractions = self.has_fractions || time.floor(Span::SECOND) != time;
@@ -138,7 +139,7 @@ impl<'a> Clock<'a> {
         }
     }
 
-    fn read_by_format(&mut self, text: &str, format: &str) -> Result<(Time, Span), Trouble> {
+    fn read_by_format(&mut self, text: &str, format: &str) -> Result<(Time, Span), RowError> {
         let parts = BrokenDownTime::parse(format, text).map_err(|_| UNREADABLE)?;
         let step = match (parts.subsec_nanosecond(), parts.second()) {
             (Some(_), _) => Span::from_millis(1),
@@ -151,7 +152,7 @@ impl<'a> Clock<'a> {
         }
     }
 
-    fn read_text(&mut self, text: &str) -> Result<(Time, Span), Trouble> {
+    fn read_text(&mut self, text: &str) -> Result<(Time, Span), RowError> {
         let (date, clock, after) = split_at_clock(text).ok_or(UNREADABLE)?;
         let (mut zone, mut year, mut afternoon) = ("", None, None);
         let mut words = after.split_whitespace();

@@ -5,7 +5,7 @@ use jiff::civil;
 use jiff::tz::{Offset, TimeZone};
 
 use super::{RowOrder, UNKNOWN_WORD, UNREADABLE};
-use crate::formats::logs::Trouble;
+use crate::formats::logs::RowError;
 use crate::model::time::{Span, Time};
 
 /// The hours ahead of UTC of the zones that an abbreviation settles. CST, IST and BST each stand for several.
@@ -53,7 +53,7 @@ impl<'a> ZoneReader<'a> {
         }
     }
 
-    pub fn in_zone(&mut self, local: civil::DateTime, zone: &str, order: RowOrder) -> Result<Time, Trouble> {
+    pub fn in_zone(&mut self, local: civil::DateTime, zone: &str, order: RowOrder) -> Result<Time, RowError> {
         let is_abbreviation = (2..=5).contains(&zone.len()) && zone.bytes().all(|byte| byte.is_ascii_uppercase());
         match offset(zone) {
             Some(offset) => at_offset(local, offset),
@@ -64,9 +64,12 @@ impl<'a> ZoneReader<'a> {
     }
 
     /// `CEST` or `CET` says which of the two times is meant when the clocks go back.
-    fn abbreviated(&mut self, local: civil::DateTime, name: &str) -> Result<Time, Trouble> {
-        let ambiguous =
-            || Trouble::Log(format!("the zone {name} is ambiguous; name it with --zone, as in --zone Europe/Berlin"));
+    fn abbreviated(&mut self, local: civil::DateTime, name: &str) -> Result<Time, RowError> {
+        let ambiguous = || {
+            RowError::Ambiguous(format!(
+                "the zone {name} is ambiguous; name it with --zone, as in --zone Europe/Berlin"
+            ))
+        };
         let Some(zone) = self.given else {
             return at_offset(local, offset_of_abbreviation(name).ok_or_else(ambiguous)?);
         };
@@ -79,7 +82,7 @@ impl<'a> ZoneReader<'a> {
         }
     }
 
-    pub fn in_given_zone(&mut self, local: civil::DateTime, order: RowOrder) -> Result<Time, Trouble> {
+    pub fn in_given_zone(&mut self, local: civil::DateTime, order: RowOrder) -> Result<Time, RowError> {
         if let Some(zone) = self.given {
             return self.in_order(local, zone, order);
         }
@@ -95,13 +98,13 @@ impl<'a> ZoneReader<'a> {
         if may_have_gone_back {
             let why =
                 "an hour repeats, as when the clocks go back; name the times' zone with --zone, even if it is UTC";
-            return Err(Trouble::Log(why.to_owned()));
+            return Err(RowError::Ambiguous(why.to_owned()));
         }
         Ok(time)
     }
 
     /// The hour that repeats when the clocks go back is read so as to keep the rows in order.
-    fn in_order(&mut self, local: civil::DateTime, zone: &TimeZone, order: RowOrder) -> Result<Time, Trouble> {
+    fn in_order(&mut self, local: civil::DateTime, zone: &TimeZone, order: RowOrder) -> Result<Time, RowError> {
         /// Rows are logged this far out of order.
         const SLACK: Span = Span::from_secs(120);
         let [earlier, later] = candidates(local, zone)?;
@@ -109,7 +112,7 @@ impl<'a> ZoneReader<'a> {
             return Ok(earlier);
         } else if order.last == Time::EPOCH {
             let fix = "give its offset, as in --zone +02:00, or start the log earlier";
-            return Err(Trouble::Log(format!(
+            return Err(RowError::Ambiguous(format!(
                 "the log begins in the hour that repeats when the clocks go back; {fix}"
             )));
         }
@@ -121,13 +124,13 @@ impl<'a> ZoneReader<'a> {
 }
 
 /// The earlier and the later instant that a local time can stand for.
-fn candidates(local: civil::DateTime, zone: &TimeZone) -> Result<[Time; 2], Trouble> {
+fn candidates(local: civil::DateTime, zone: &TimeZone) -> Result<[Time; 2], RowError> {
     let either = zone.to_ambiguous_timestamp(local);
     let both = either.earlier().and_then(|earlier| Ok([earlier, either.later()?]));
     both.map(|both| both.map(Time::from)).map_err(|_| UNREADABLE)
 }
 
-fn at_offset(local: civil::DateTime, offset: Offset) -> Result<Time, Trouble> {
+fn at_offset(local: civil::DateTime, offset: Offset) -> Result<Time, RowError> {
     offset.to_timestamp(local).map(Time::from).map_err(|_| UNREADABLE)
 }
 
