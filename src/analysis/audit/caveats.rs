@@ -26,7 +26,6 @@ pub struct Caveats {
     pub lacks_details: bool,
     /// An export says that it lacks some of the log.
     pub is_part: bool,
-
     /// The client asked for no more than the stated limits allow, and was refused all the same.
     pub kept_to_policy: bool,
 }

@@ -5,8 +5,6 @@ mod blame;
 mod caveats;
 mod demand;
 mod diagnosis;
-
-mod losses;
 mod row;
 mod stretch;
 #[cfg(test)]
@@ -19,17 +17,15 @@ pub use blame::TopUser;
 pub use caveats::{Caveats, qualify, unlisted};
 pub use demand::Demand;
 use diagnosis::Symptoms;
-
-use losses::Losses;
-pub use row::{Link, Route, Row};
+pub use row::{Route, Row};
 pub use stretch::{Stretch, stamped_at_end};
 pub use waits::WaitFault;
 use waits::Waits;
 
-use crate::analysis::retries::{Linker, RequestPrint};
+pub use crate::analysis::retries::Link;
+use crate::analysis::retries::{Linker, Losses};
 use crate::engine::limiter::{Reading, Replay};
 use crate::model::attempt::{Attempt, Names, Vantage};
-use crate::model::hash::hash;
 use crate::model::outcome::{Outcome, Wait};
 use crate::model::policy::Policy;
 use crate::model::summary::{AuditSummary, Diagnosis, LogFile};
@@ -135,16 +131,8 @@ impl<'a> Audit<'a> {
     /// For the row that was replayed last.
     fn explain(&mut self, audited: &mut Audited) {
         let (row, reading) = (&mut audited.row, audited.reading);
-        match row.link {
-            Link::Stated(call) => row.attempt.call = Some(call),
-            Link::Looks(look) => {
-                // One job does not retry another's call.
-                let (([route, whole], is_distinctive), job) = (look.to_parts(), hash(row.attempt.job));
-                self.linker
-                    .link(&mut row.attempt, RequestPrint::from_parts([route ^ job, whole ^ job], is_distinctive));
-            }
-        }
-        self.losses.observe(row);
+        self.linker.link_logged(&mut row.attempt, row.link);
+        self.losses.observe(&row.attempt, row.link);
         let (attempt, replay) = (&mut row.attempt, &self.replay);
         self.summary.successes += u64::from(attempt.outcome == Outcome::Success);
         self.symptoms.observe(attempt, reading, replay);

@@ -2,16 +2,8 @@
 
 use std::fmt;
 
-use crate::analysis::retries::RequestPrint;
-use crate::model::attempt::{Attempt, CallRef};
-
-/// What a log gives to tell which call a request served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
-    /// Only our own attempts say so outright.
-    Stated(CallRef),
-    Looks(RequestPrint),
-}
+use crate::analysis::retries::Link;
+use crate::model::attempt::Attempt;
 
 /// A method and a path that match no operation. Segments that vary, or could be secret, are `{id}`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

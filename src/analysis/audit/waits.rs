@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::analysis::retries::TOLERANCE;
+use crate::analysis::retries::{LONGEST_WAIT, TOLERANCE};
 use crate::engine::limiter::{Cause, Confidence};
 use crate::model::attempt::{Attempt, KeyId, Vantage};
 use crate::model::outcome::{Outcome, Wait};
@@ -10,8 +10,6 @@ use crate::model::policy::{LimitId, OperationId, Policy, Scope};
 use crate::model::summary::{Finding, ServerFault};
 use crate::model::time::{Span, Time};
 
-/// A wait of over a month fits no limit.
-const LONGEST_WAIT: Span = Span::from_secs(32 * 86_400);
 const MOST_PROMISES: usize = 100_000;
 
 /// What the server did wrong in a refusal.

@@ -6,9 +6,10 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::drill::{Drill, NamedDrill};
 use super::episode::Episode;
-use super::run::{Exchange, ProgramRun, RunEnd};
+use super::run::{ProgramRun, RunEnd};
 use super::verdicts::CheckRuns;
 use crate::analysis::plan::Harm;
+use crate::analysis::retries::drilled::Exchange;
 use crate::model::attempt::Attempt;
 use crate::model::outcome::Outcome;
 use crate::model::summary::{BesideJob, CheckSummary, Coverage, DrillRun, DrillStep, Summary, Verdict};

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::analysis::retries::LONGEST_WAIT;
 use crate::model::check::{CheckOptions, ExtraDrill};
 use crate::model::time::Span;
 
@@ -186,7 +187,7 @@ impl FromStr for NamedDrill {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let wait = |text: &str| text.parse().ok().filter(|wait| (Span::SECOND..=Span::DAY * 32).contains(wait));
+        let wait = |text: &str| text.parse().ok().filter(|wait| (Span::SECOND..=LONGEST_WAIT).contains(wait));
         let read = || {
             let (name, rest) = text.split_once(':')?;
             let (call, operation) = rest.split_once(':')?;

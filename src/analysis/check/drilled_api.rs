@@ -10,14 +10,14 @@ use http::{HeaderMap, Method, StatusCode};
 
 use super::drill::{Drill, Reach};
 use super::findings::ruled;
-use super::habits::Habits;
 use super::keys::{Credential, KeyRing, MAIN};
 use super::operations::CalledOperations;
 use super::projection::Projection;
-use super::run::{Effect, Observed, ProgramRequest, RunPlan, RunPurpose};
+use super::run::{Observed, RunPlan, RunPurpose};
 use super::script::{Instruction, Script};
 use crate::analysis::judge::Judge;
 use crate::analysis::plan::{Neighbours, UnknownJob};
+use crate::analysis::retries::drilled::{Baseline, Effect, ProgramRequest};
 use crate::analysis::retries::{Linker, RequestPrint};
 use crate::engine::headers;
 use crate::engine::mock::{Api, Forced, Handled, Incoming, Unmatched};
@@ -109,7 +109,7 @@ pub struct DrilledApi {
 }
 
 impl DrilledApi {
-    pub(super) fn new(context: &Rc<CheckContext>, plan: &RunPlan, habits: Rc<Habits>, started: Time) -> Self {
+    pub(super) fn new(context: &Rc<CheckContext>, plan: &RunPlan, baseline: Rc<Baseline>, started: Time) -> Self {
         let CheckContext { policy, workload, options, .. } = &**context;
         let mut api = Api::new(policy, workload, &[], false);
         api.replays.volatile.clone_from(&options.volatile);
@@ -123,7 +123,7 @@ impl DrilledApi {
             api,
             script: Script::new(
                 plan.purpose.clone(),
-                habits,
+                baseline,
                 Reach::new(options, plan.is_virtual),
                 options.run_for,
                 started,

@@ -4,36 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::drill::{Drill, DrillTask, Reach};
-use super::habits::{Habits, KNOWN_CALLS, Prints, Sameness, Twins};
-use super::retry_search::{Likeness, is_regrouped, likeness};
-use super::run::ProgramRequest;
+use super::run::KNOWN_CALLS;
+use crate::analysis::retries::drilled::{
+    Baseline, HOLD, Likeness, Prints, ProgramRequest, Return, Sameness, hold_for, is_regrouped, likeness,
+};
 use crate::model::content::ContentValue;
 use crate::model::policy::Rule;
 use crate::model::summary::Finding;
 use crate::model::time::{Span, Time};
-
-/// How long a forced answer is held back, so that calls that are about to start have started.
-pub const HOLD: Span = Span::from_millis(250);
-/// Longer, and the program's own timeout might end the request.
-const LONGEST_HOLD: Span = Span::from_millis(2500);
-/// How long after a held refusal a busy program's request may still have been under way.
-pub const UNDER_WAY: Span = Span::from_millis(200);
-
-/// How long to hold an answer so that a twin that does not wait for it shows itself, if that can be done.
-pub fn hold_for(twins: Option<Twins>) -> Option<Span> {
-    Some(twins.map_or(HOLD, |twins| twins.gap.scaled(1.5) + HOLD)).filter(|&hold| hold <= LONGEST_HOLD)
-}
-
-/// How a drilled call came back and was served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Return {
-    /// The call itself, or the next poll.
-    Whole,
-    /// Its content, in other requests.
-    InParts,
-    /// Either it or the next call like it. Only the count of calls in a whole run can tell.
-    Twin,
-}
 
 #[derive(Clone, Debug)]
 pub struct Episode {
@@ -52,7 +30,7 @@ pub struct Episode {
     pub forced: u32,
     pub last_wait: Span,
     /// How like it the most like request was that came while an answer was held.
-    company: Option<Sameness>,
+    concurrent: Option<Sameness>,
     pub returned: Option<Return>,
     /// The values that belong to this call alone, and whether each has since got through.
     wanted: Vec<(ContentValue, bool)>,
@@ -64,21 +42,21 @@ pub struct Episode {
 }
 
 impl Episode {
-    pub fn begin(task: DrillTask, serial: u64, request: &ProgramRequest, habits: &Habits, now: Time) -> Self {
-        let prints = habits.prints(request);
-        let wanted = habits.values(request).filter(|&(_, calls)| calls == 1).map(|(value, _)| (value, false));
+    pub fn begin(task: DrillTask, serial: u64, request: &ProgramRequest, baseline: &Baseline, now: Time) -> Self {
+        let prints = baseline.prints(request);
+        let wanted = baseline.values(request).filter(|&(_, calls)| calls == 1).map(|(value, _)| (value, false));
         Self {
             task,
             serials: serial..serial + 1,
             first: request.clone(),
-            is_familiar: task.after < KNOWN_CALLS / 2 && !habits.is_novel(prints),
-            has_twins: habits.twins(prints).is_some(),
+            is_familiar: task.after < KNOWN_CALLS / 2 && !baseline.is_novel(prints),
+            has_twins: baseline.twins(prints).is_some(),
             began: now,
             latest: (serial, request.clone(), prints),
             answered: now,
             forced: 0,
             last_wait: Span::ZERO,
-            company: None,
+            concurrent: None,
             returned: None,
             wanted: wanted.collect(),
             calls_since: 0,
@@ -88,11 +66,18 @@ impl Episode {
     }
 
     /// Gives this request the drill's answer, and says when.
-    pub fn force(&mut self, serial: u64, request: &ProgramRequest, habits: &Habits, reach: &Reach, now: Time) -> Time {
-        self.latest = (serial, request.clone(), habits.prints(request));
+    pub fn force(
+        &mut self,
+        serial: u64,
+        request: &ProgramRequest,
+        baseline: &Baseline,
+        reach: &Reach,
+        now: Time,
+    ) -> Time {
+        self.latest = (serial, request.clone(), baseline.prints(request));
         let hold = match self.task.drill {
             Drill::LateAnswer => reach.late_answer,
-            _ if self.forced == 0 => hold_for(habits.twins(self.latest.2)).unwrap_or(HOLD),
+            _ if self.forced == 0 => hold_for(baseline.twins(self.latest.2)).unwrap_or(HOLD),
             Drill::Wait(..) => HOLD,
             _ => Span::ZERO,
         };
@@ -109,9 +94,9 @@ impl Episode {
         self.answered - self.began
     }
 
-    pub fn likeness(&self, request: &ProgramRequest, prints: Prints, habits: &Habits) -> Option<Likeness> {
-        let is_part = || request.operation == self.first.operation && is_regrouped(habits, &self.first, request);
-        likeness(habits, (&self.latest.1, self.latest.2), (request, prints), self.is_familiar)
+    pub fn likeness(&self, request: &ProgramRequest, prints: Prints, baseline: &Baseline) -> Option<Likeness> {
+        let is_part = || request.operation == self.first.operation && is_regrouped(baseline, &self.first, request);
+        likeness(baseline, (&self.latest.1, self.latest.2), (request, prints), self.is_familiar)
             .or_else(|| is_part().then_some(Likeness::Regrouped))
     }
 
@@ -120,27 +105,18 @@ impl Episode {
         &mut self,
         request: &ProgramRequest,
         likeness: Likeness,
-        habits: &Habits,
+        baseline: &Baseline,
         now: Time,
     ) -> Option<Return> {
-        let twins = habits.twins(self.latest.2).map(|twins| twins.level);
-        let sameness = if let Likeness::Same(level) = likeness { Some(level) } else { None };
-        let may_be_twin = sameness.zip(twins).is_some_and(|(level, twins)| twins <= level);
+        let twin_level = baseline.twins(self.latest.2).map(|twins| twins.level);
         // A program may stop waiting for an answer without closing its connection.
-        if now < self.answered && (self.task.drill != Drill::LateAnswer || may_be_twin || now < self.began + HOLD) {
-            self.company = sameness.into_iter().chain(self.company).min();
+        let has_timed_out =
+            self.task.drill == Drill::LateAnswer && !likeness.may_be_twin(twin_level) && now >= self.began + HOLD;
+        if now < self.answered && !has_timed_out {
+            self.concurrent = likeness.sameness().into_iter().chain(self.concurrent).min();
             return None;
         }
-        match likeness {
-            // Among calls that run side by side and differ only in an id, the id must be the same.
-            Likeness::Same(level) if level > Sameness::Exact && self.company.is_some_and(|twin| twin <= level) => None,
-            Likeness::Same(level) if may_be_twin && (request.is_write() || level == Sameness::Masked) => {
-                Some(Return::Twin)
-            }
-            Likeness::Regrouped => Some(Return::InParts),
-            Likeness::Novel => None,
-            _ => Some(Return::Whole),
-        }
+        likeness.on_arrival(twin_level, self.concurrent, request.is_write())
     }
 
     /// Whether a retry that comes now meets the drill again.
@@ -149,15 +125,20 @@ impl Episode {
         self.task.drill.goes_on(self.forced, now - self.began, self.last_wait, reach)
     }
 
+    /// Whether the program would not have made this request but for the drill.
+    pub fn has_provoked(&self, request: &ProgramRequest, baseline: &Baseline) -> bool {
+        self.is_familiar && baseline.is_novel(baseline.prints(request))
+    }
+
     /// Takes a request that was carried out after the drill began.
-    pub fn got_through(&mut self, request: &ProgramRequest, habits: &Habits) {
+    pub fn got_through(&mut self, request: &ProgramRequest, baseline: &Baseline) {
         let is_own_operation = request.operation == self.first.operation;
         if self.is_delivered() || (!is_own_operation && request.is_write() != self.first.is_write()) {
             return;
         }
         // Another operation carries the work only if the program turned to it because of the drill.
-        let is_provoked = self.is_familiar && habits.is_novel(habits.prints(request));
-        if is_own_operation || is_provoked || habits.usual_calls(request.operation).is_none_or(|calls| calls == 0) {
+        let is_provoked = self.has_provoked(request, baseline);
+        if is_own_operation || is_provoked || baseline.is_unusual(request.operation) {
             self.wanted.iter_mut().for_each(|(value, is_through)| *is_through |= request.content.has(value.hash));
         }
         // Smaller pages have other numbers, so a list that is asked for in a new way cannot be followed.

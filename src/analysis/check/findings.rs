@@ -6,11 +6,10 @@ use tiny_sort::stable::sort_by_key;
 
 use super::drill::{Drill, ENDLESS, UNANNOUNCED};
 use super::drilled_api::CheckContext;
-use super::episode::{Episode, Return, UNDER_WAY};
-use super::habits::Habits;
-use super::retry_search::Likeness;
-use super::run::{Effect, Exchange, ProgramRun, RunEnd};
+use super::episode::Episode;
+use super::run::{ProgramRun, RunEnd};
 use crate::analysis::judge::{self, Judge};
+use crate::analysis::retries::drilled::{Baseline, Effect, Exchange, Likeness, Return, UNDER_WAY};
 use crate::model::attempt::{Attempt, Vantage};
 use crate::model::check::ExtraDrill;
 use crate::model::outcome::Outcome;
@@ -35,7 +34,7 @@ pub fn ruled(policy: &Policy, rule: Rule, verdict: Verdict, why: impl Into<Strin
 
 pub struct DrilledCall<'a> {
     context: &'a CheckContext,
-    habits: &'a Habits,
+    baseline: &'a Baseline,
     run: &'a ProgramRun,
     episode: &'a Episode,
     attempts: Vec<&'a Exchange>,
@@ -47,12 +46,12 @@ impl<'a> DrilledCall<'a> {
     /// The findings, and the rule whose failure could be chance.
     pub fn judge(
         context: &'a CheckContext,
-        habits: &'a Habits,
+        baseline: &'a Baseline,
         run: &'a ProgramRun,
         episode: &'a Episode,
     ) -> (BTreeMap<Rule, Finding>, Option<Rule>) {
         let attempts = run.drilled_call(episode);
-        let mut call = Self { context, habits, run, episode, attempts, findings: BTreeMap::new(), marginal: None };
+        let mut call = Self { context, baseline, run, episode, attempts, findings: BTreeMap::new(), marginal: None };
         call.take_the_judges();
         if episode.task.drill.refuses() {
             call.judge_delivery();
@@ -164,7 +163,10 @@ impl<'a> DrilledCall<'a> {
         if self.has_failed(Rule::KeyPause) && self.judged(BEYOND_DOUBT)[&Rule::KeyPause].verdict != Verdict::Fail {
             self.marginal = Some(Rule::KeyPause);
         }
-        if drill == Drill::Balance && self.run.process.ending == RunEnd::TimeLimit && self.habits.cut_after.is_none() {
+        if drill == Drill::Balance
+            && self.run.process.ending == RunEnd::TimeLimit
+            && self.baseline.facts.cut_after.is_none()
+        {
             self.rule(
                 Rule::FinalError,
                 Verdict::Inconclusive,
@@ -179,7 +181,7 @@ impl<'a> DrilledCall<'a> {
     /// `lost-work`.
     fn judge_delivery(&mut self) {
         let operation = self.episode.task.operation;
-        let (applied, usual) = (self.run.count(operation).applied, self.habits.usual_calls(operation));
+        let (applied, usual) = (self.run.count(operation).applied, self.baseline.usual_calls(operation));
         let loss = match self.episode.missing() {
             _ if self.episode.is_delivered() => None,
             (_, 0) if usual.is_some_and(|usual| applied >= usual) => None,
@@ -250,7 +252,7 @@ impl<'a> DrilledCall<'a> {
             }
             (Effect::Once, _) if self.episode.returned == Some(Return::Twin) && self.run.has_exited() => {
                 let applied = self.run.count(operation).applied;
-                match self.habits.usual_calls(operation) {
+                match self.baseline.usual_calls(operation) {
                     Some(usual) if applied > usual => {
                         let what = format!(
                             "its answer was lost, and the program then made {applied} such writes in place of {usual}, with no Idempotency-Key in common"
@@ -268,9 +270,9 @@ impl<'a> DrilledCall<'a> {
     /// Whether a read that the program never makes unprovoked came between two attempts.
     fn has_looked_up(&self, first: &Exchange, retry: &Exchange) -> bool {
         self.run.seen.exchanges.iter().filter(|one| first.serial < one.serial && one.serial < retry.serial).any(|one| {
-            let is_extra = self.habits.usual_calls(one.request.operation).is_none_or(|calls| calls == 0);
             !one.request.is_write()
-                && (is_extra || (self.episode.is_familiar && self.habits.is_novel(self.habits.prints(&one.request))))
+                && (self.baseline.is_unusual(one.request.operation)
+                    || self.episode.has_provoked(&one.request, self.baseline))
         })
     }
 
@@ -289,7 +291,7 @@ impl<'a> DrilledCall<'a> {
         let sent_apart = || self.attempts.windows(2).map(|pair| pair[1].attempt.sent - pair[0].attempt.sent);
         let backs_off = least > 3
             && sent_apart().max().zip(sent_apart().min()).is_some_and(|(most, least)| most - least > UNDER_WAY);
-        let usual_gap = self.habits.twins(self.habits.prints(&self.episode.first)).map(|twins| twins.gap);
+        let usual_gap = self.baseline.twins(self.baseline.prints(&self.episode.first)).map(|twins| twins.gap);
         let is_no_poll = |storm: &&[Span]| {
             self.is_certain() || usual_gap.is_some_and(|gap| sum(storm) * 4 < gap * storm.len() as u64)
         };

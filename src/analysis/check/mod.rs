@@ -1,6 +1,6 @@
 //! Which drills to run on a real program, and what they come to.
 //!
-//! Two undisturbed runs show the program's `habits`. The `schedule` then gives each operation its drills, and packs
+//! Two undisturbed runs give the program's baseline. The `schedule` then gives each operation its drills, and packs
 //! them into runs. In a run, `drilled_api` answers as the `script` says; each drilled call is an `episode`, whose
 //! `findings` add up to the `verdicts`.
 
@@ -9,11 +9,9 @@ pub mod drill;
 pub mod drilled_api;
 mod episode;
 mod findings;
-mod habits;
 pub mod keys;
 pub mod operations;
 mod projection;
-mod retry_search;
 pub mod run;
 pub mod schedule;
 mod script;

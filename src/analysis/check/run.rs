@@ -4,53 +4,14 @@ use std::collections::BTreeMap;
 
 use super::drill::DrillTask;
 use super::episode::Episode;
-use super::retry_search::Likeness;
 use crate::analysis::plan::Harm;
-use crate::model::attempt::{Attempt, Idempotency};
-use crate::model::content::Content;
+use crate::analysis::retries::drilled::{Baseline, Exchange, RunFacts};
 use crate::model::policy::Rule;
 use crate::model::summary::Finding;
 use crate::model::time::{Span, Time};
 
-/// What comes of a request being applied twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Read,
-    /// A PUT or a delete: nothing.
-    Repeatable,
-    /// A POST or PATCH that writes: a duplicate.
-    Once,
-    /// A POST that the scenario does not list.
-    Unknown,
-}
-
-#[derive(Clone, Debug)]
-pub struct ProgramRequest {
-    pub content: Content,
-    /// Its place in the table of operations.
-    pub operation: usize,
-    pub effect: Effect,
-    pub idempotency: Idempotency,
-}
-
-impl ProgramRequest {
-    pub const fn is_write(&self) -> bool {
-        matches!(self.effect, Effect::Repeatable | Effect::Once)
-    }
-}
-
-/// A request, and what became of it.
-#[derive(Clone, Debug)]
-pub struct Exchange {
-    /// Counts the run's requests from 0.
-    pub serial: u64,
-    pub request: ProgramRequest,
-    pub attempt: Attempt,
-    /// Why it is taken for a retry.
-    pub link: Option<Likeness>,
-    /// It stays in the record when others make room.
-    pub is_kept: bool,
-}
+/// An undisturbed run keeps this many calls of each operation, and its last.
+pub const KNOWN_CALLS: u64 = 200;
 
 /// What one run did with one operation.
 #[derive(Clone, Copy, Debug, Default)]
@@ -153,9 +114,23 @@ impl ProgramRun {
 
     /// The attempts of the call that an episode drilled, once retries have been linked.
     pub fn drilled_call(&self, episode: &Episode) -> Vec<&Exchange> {
-        let id = |exchange: &Exchange| exchange.attempt.call.map(|call| call.id);
         let from_first = || self.seen.exchanges.iter().skip_while(|exchange| exchange.serial < episode.serials.start);
-        let picked = from_first().next().and_then(id);
-        from_first().filter(|exchange| id(exchange) == picked).collect()
+        let picked = from_first().next().and_then(Exchange::call_id);
+        from_first().filter(|exchange| exchange.call_id() == picked).collect()
     }
+}
+
+/// What two undisturbed runs show of the program.
+pub fn baseline(first: &ProgramRun, second: &ProgramRun) -> Baseline {
+    let usual_calls = |operation| {
+        let calls = first.count(operation).applied;
+        (first.has_exited() && (!second.has_exited() || second.count(operation).applied == calls)).then_some(calls)
+    };
+    let facts = RunFacts {
+        usual_calls: (0..first.seen.counts.len()).map(usual_calls).collect(),
+        cut_after: (!first.has_exited()).then(|| first.length()),
+        is_concurrent: first.seen.is_concurrent || second.seen.is_concurrent,
+        longest_gap: first.seen.longest_gap,
+    };
+    Baseline::learn(&first.seen.exchanges, &second.seen.exchanges, facts)
 }

@@ -8,12 +8,11 @@ use super::drill::{Drill, DrillTask, NamedDrill, Reach, SHORT_WAIT};
 use super::drilled_api::{CheckContext, DrilledApi};
 use super::episode::Episode;
 use super::findings::DrilledCall;
-use super::habits::Habits;
-use super::retry_search::{self, UsualLikeness};
-use super::run::{ProgramRun, RunEnd, RunPlan, RunPurpose};
+use super::run::{self, ProgramRun, RunEnd, RunPlan, RunPurpose};
 use super::targets;
 use super::verdicts::CheckRuns;
 use crate::analysis::retries::TOLERANCE;
+use crate::analysis::retries::drilled::{self, Baseline, UsualLikeness};
 use crate::model::policy::{Dialect, Level, Rule};
 use crate::model::summary::Verdict;
 use crate::model::time::{Span, Time};
@@ -31,7 +30,7 @@ pub struct Schedule {
     is_parallel: bool,
     /// If there are any, the only drills to run.
     only: Vec<NamedDrill>,
-    habits: Rc<Habits>,
+    baseline: Rc<Baseline>,
     usual_likeness: UsualLikeness,
     runs: Vec<ProgramRun>,
     pending: Vec<DrillTask>,
@@ -45,14 +44,14 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(context: Rc<CheckContext>, is_virtual: bool, is_parallel: bool, only: Vec<NamedDrill>) -> Self {
-        let (habits, usual_likeness, needs_real_clock) = (Rc::default(), UsualLikeness::default(), false);
+        let (baseline, usual_likeness, needs_real_clock) = (Rc::default(), UsualLikeness::default(), false);
         let (runs, pending, missed, names) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         Self {
             context,
             is_virtual,
             is_parallel,
             only,
-            habits,
+            baseline,
             usual_likeness,
             runs,
             pending,
@@ -67,7 +66,7 @@ impl Schedule {
     }
 
     pub fn api(&self, plan: &RunPlan, started: Time) -> DrilledApi {
-        DrilledApi::new(&self.context, plan, Rc::clone(&self.habits), started)
+        DrilledApi::new(&self.context, plan, Rc::clone(&self.baseline), started)
     }
 
     /// The runs to make next, which do not depend on each other. None means that the check is over.
@@ -163,7 +162,7 @@ impl Schedule {
                 }
                 self.runs.push(run);
                 if let [first, second] = &self.runs[..] {
-                    self.habits = Rc::new(Habits::learn(first, second));
+                    self.baseline = Rc::new(run::baseline(first, second));
                     self.pending = self.first_tasks();
                 }
             }
@@ -173,7 +172,7 @@ impl Schedule {
 
     fn first_tasks(&self) -> Vec<DrillTask> {
         if self.only.is_empty() {
-            return targets::first_tasks(&self.context, &self.habits, &self.runs[0]);
+            return targets::first_tasks(&self.context, &self.baseline, &self.runs[0]);
         }
         let task = |named: &NamedDrill| {
             let operation = self.context.operations.borrow().find(&named.operation)?;
@@ -185,7 +184,7 @@ impl Schedule {
     fn judge_drills(&mut self, run: &mut ProgramRun) {
         let episodes = std::mem::take(&mut run.seen.episodes);
         let is_familiar = |serial| episodes.iter().any(|one| one.serials.start == serial && one.is_familiar);
-        retry_search::link(&mut run.seen.exchanges, &self.habits, &mut self.usual_likeness, is_familiar);
+        drilled::link(&mut run.seen.exchanges, &self.baseline, &mut self.usual_likeness, is_familiar);
         if run.process.ending == RunEnd::Interrupted {
             return;
         }
@@ -200,7 +199,7 @@ impl Schedule {
             }
         }
         for (place, mut episode) in episodes.into_iter().enumerate() {
-            (episode.findings, episode.marginal) = DrilledCall::judge(&self.context, &self.habits, run, &episode);
+            (episode.findings, episode.marginal) = DrilledCall::judge(&self.context, &self.baseline, run, &episode);
             let has_failed = episode.findings.values().any(|finding| finding.verdict == Verdict::Fail);
             let alone = DrillTask { is_alone: true, ..episode.task };
             if has_failed && run.plan.is_virtual && run.process.doubt.is_some() {

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::drill::{Drill, DrillTask, Reach};
-use super::episode::{Episode, HOLD, Return};
-use super::habits::{Habits, KNOWN_CALLS};
-use super::run::{Exchange, Observed, OperationCount, ProgramRequest, RunPurpose};
+use super::episode::Episode;
+use super::run::{KNOWN_CALLS, Observed, OperationCount, RunPurpose};
+use crate::analysis::retries::drilled::{Baseline, Exchange, HOLD, ProgramRequest, Return};
 use crate::model::attempt::Attempt;
 use crate::model::outcome::{Fault, Outcome};
 use crate::model::time::{Span, Time};
@@ -16,7 +16,7 @@ const LINGER: Span = Span::from_millis(300);
 const WATCH: Span = Span::from_secs(10);
 /// The same in calls, where time is cheap.
 const WATCHED_CALLS: u64 = 200;
-/// The latest requests are always at hand, as the company of a drill that is about to begin.
+/// The latest requests are always at hand, as the context of a drill that is about to begin.
 const RECENT: usize = 32;
 /// The requests that are kept from the start of each drill, and again of those that look like its call.
 const KEPT_BY_DRILL: u64 = 200;
@@ -34,7 +34,7 @@ pub struct Instruction {
 
 pub struct Script {
     purpose: RunPurpose,
-    habits: Rc<Habits>,
+    baseline: Rc<Baseline>,
     reach: Reach,
     run_for: Option<Span>,
     started: Time,
@@ -49,13 +49,19 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn new(purpose: RunPurpose, habits: Rc<Habits>, reach: Reach, run_for: Option<Span>, started: Time) -> Self {
+    pub fn new(
+        purpose: RunPurpose,
+        baseline: Rc<Baseline>,
+        reach: Reach,
+        run_for: Option<Span>,
+        started: Time,
+    ) -> Self {
         let left_over = if let RunPurpose::Drills(tasks) = &purpose { tasks.clone() } else { Vec::new() };
         let (arrivals, done_at, seen) = (None, None, Observed { left_over, ..Observed::default() });
         let (unanswered, kept_lookalikes, cleared_to) = (0, 0, 0);
         Self {
             purpose,
-            habits,
+            baseline,
             reach,
             run_for,
             started,
@@ -112,17 +118,17 @@ impl Script {
             |episode: &&mut Episode| episode.returned.is_none() && episode.first.operation == request.operation;
         let mut open = self.seen.episodes.iter_mut().rev().filter(is_open).peekable();
         open.peek()?;
-        let (habits, prints) = (&self.habits, self.habits.prints(request));
+        let (baseline, prints) = (&self.baseline, self.baseline.prints(request));
         let (likeness, episode) =
-            open.find_map(|episode| Some((episode.likeness(request, prints, habits)?, episode)))?;
-        let returns = episode.recognise(request, likeness, habits, now);
+            open.find_map(|episode| Some((episode.likeness(request, prints, baseline)?, episode)))?;
+        let returns = episode.recognise(request, likeness, baseline, now);
         let unheard = (returns.is_some() && now < episode.answered).then_some(episode.latest.0);
         let mut instruction = Instruction { serial, not_before: now, drill: None };
         if returns.is_some() {
             episode.answered = episode.answered.min(now);
             if unheard.is_none() && episode.goes_on(&self.reach, now) {
                 instruction.drill = Some((episode.task.drill, episode.forced));
-                instruction.not_before = episode.force(serial, kept, habits, &self.reach, now);
+                instruction.not_before = episode.force(serial, kept, baseline, &self.reach, now);
                 episode.calls_since = 0;
             } else {
                 episode.returned = returns;
@@ -156,8 +162,8 @@ impl Script {
         };
         let due = self.seen.left_over.iter().position(is_due).filter(|_| self.is_free(now));
         if let Some(task) = due.map(|place| self.seen.left_over.remove(place)) {
-            let mut episode = Episode::begin(DrillTask { after: before, ..task }, serial, request, &self.habits, now);
-            let not_before = episode.force(serial, request, &self.habits, &self.reach, now);
+            let mut episode = Episode::begin(DrillTask { after: before, ..task }, serial, request, &self.baseline, now);
+            let not_before = episode.force(serial, request, &self.baseline, &self.reach, now);
             self.seen.episodes.push(episode);
             self.kept_lookalikes = 0;
             self.keep_latest(RECENT);
@@ -175,7 +181,7 @@ impl Script {
             drill if drill.refuses() => episode.is_delivered(),
             _ => match episode.returned {
                 Some(returned) => returned != Return::Twin,
-                None => now >= episode.answered + if self.habits.is_concurrent { WATCH } else { Span::ZERO },
+                None => now >= episode.answered + if self.baseline.facts.is_concurrent { WATCH } else { Span::ZERO },
             },
         })
     }
@@ -195,7 +201,7 @@ impl Script {
                     episode.returned.get_or_insert(Return::Whole);
                 }
             } else if is_applied && instruction.serial > episode.serials.start {
-                episode.got_through(request, &self.habits);
+                episode.got_through(request, &self.baseline);
             }
         }
         if let Some(exchange) = self.exchange(instruction.serial).filter(|exchange| !exchange.attempt.drilled) {
@@ -229,7 +235,7 @@ impl Script {
             let begun = count(task.operation).begun;
             !is_blocked
                 && (begun == 0 || task.after > 0)
-                && self.habits.usual_calls(task.operation).is_none_or(|calls| begun < calls)
+                && self.baseline.usual_calls(task.operation).is_none_or(|calls| begun < calls)
         };
         match &self.purpose {
             RunPurpose::Undisturbed | RunPurpose::Again(None) => false,
@@ -246,7 +252,7 @@ impl Script {
             (Some(length), Some(drill_ends)) => Some(drill_ends + length.max(Span::MINUTE.min(self.reach.patience))),
             (Some(length), None) => Some(first + length),
             (None, drill_ends) => {
-                drill_ends.map(|end| end.max(latest) + self.reach.patience + self.habits.longest_gap * 2)
+                drill_ends.map(|end| end.max(latest) + self.reach.patience + self.baseline.facts.longest_gap * 2)
             }
         };
         self.done_at.into_iter().chain(given_up).min()

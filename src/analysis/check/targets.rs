@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::drill::{DateForm, Drill, DrillTask, SHORT_WAIT};
 use super::drilled_api::CheckContext;
-use super::habits::{Habits, KNOWN_CALLS, calls};
-use super::run::{Effect, ProgramRequest, ProgramRun};
+use super::run::{KNOWN_CALLS, ProgramRun};
 use super::verdicts::why_not_applicable;
+use crate::analysis::retries::drilled::{Baseline, Effect, ProgramRequest, calls};
 use crate::model::check::ExtraDrill;
 use crate::model::hash::hash;
 use crate::model::outcome::Outcome;
@@ -41,21 +41,22 @@ pub fn waits(context: &CheckContext, operation: usize) -> Vec<Span> {
 }
 
 /// The drills that every operation gets.
-pub fn first_tasks(context: &CheckContext, habits: &Habits, undisturbed: &ProgramRun) -> Vec<DrillTask> {
+pub fn first_tasks(context: &CheckContext, baseline: &Baseline, undisturbed: &ProgramRun) -> Vec<DrillTask> {
     let called = (0..undisturbed.seen.counts.len()).filter(|&operation| undisturbed.count(operation).applied > 0);
-    called.flat_map(|operation| tasks_of(context, habits, undisturbed, operation)).collect()
+    called.flat_map(|operation| tasks_of(context, baseline, undisturbed, operation)).collect()
 }
 
-fn tasks_of(context: &CheckContext, habits: &Habits, undisturbed: &ProgramRun, operation: usize) -> Vec<DrillTask> {
+fn tasks_of(context: &CheckContext, baseline: &Baseline, undisturbed: &ProgramRun, operation: usize) -> Vec<DrillTask> {
     let CheckContext { policy, options, .. } = context;
-    let own = calls(undisturbed).map(|call| &call.request).filter(|request| request.operation == operation);
+    let own =
+        calls(&undisturbed.seen.exchanges).map(|call| &call.request).filter(|request| request.operation == operation);
     let requests: Vec<&ProgramRequest> = own.take(KNOWN_CALLS as usize / 2).collect();
     let last = undisturbed.count(operation).applied - 1;
     // A call with no twin tells the most.
-    let is_unique = |request: &&ProgramRequest| habits.twins(habits.prints(request)).is_none();
+    let is_unique = |request: &&ProgramRequest| baseline.twins(baseline.prints(request)).is_none();
     let later = (requests.iter().skip(1).position(is_unique).map_or(1, |place| place as u64 + 1)).min(last);
     // The last call is often a flush or a short page, with code of its own.
-    let closing = habits.usual_calls(operation).map(|_| last).filter(|&last| last > later);
+    let closing = baseline.usual_calls(operation).map(|_| last).filter(|&last| last > later);
     let mut tasks = Vec::new();
     let mut add = |is_needed: bool, drill: Drill, after: u64| {
         tasks.extend(is_needed.then(|| DrillTask::new(drill, operation, after)));

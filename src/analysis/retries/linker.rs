@@ -4,7 +4,7 @@
 //! successes, and the next page differs in a field that is no timestamp.
 
 use super::print::RequestPrint;
-use super::{EXPECTED_FOR, IN_FLIGHT, Lookalikes, Resemblance, binding_wait, invites_retry};
+use super::{EXPECTED_FOR, IN_FLIGHT, Link, Lookalikes, Resemblance, binding_wait, invites_retry};
 use crate::model::attempt::{Attempt, CallRef, Idempotency, KeyId, Vantage};
 use crate::model::hash::hash;
 use crate::model::time::{Span, Time};
@@ -86,6 +86,18 @@ impl Linker {
                 self.by_likeness[place(likeness)] = at as u16;
             }
             self.expects_until = self.expects_until.max(wait_ends + EXPECTED_FOR);
+        }
+    }
+
+    /// The same for a log's row, which may name its call outright.
+    pub fn link_logged(&mut self, attempt: &mut Attempt, link: Link) {
+        match link {
+            Link::Stated(call) => attempt.call = Some(call),
+            Link::Looks(look) => {
+                // One job does not retry another's call.
+                let job = hash(attempt.job);
+                self.link(attempt, RequestPrint { route: look.route ^ job, whole: look.whole ^ job, ..look });
+            }
         }
     }
 

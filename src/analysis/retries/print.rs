@@ -44,6 +44,11 @@ impl RequestPrint {
         Self { route, whole: whole.finish(), is_distinctive, connection: None }
     }
 
+    /// The hash of all that a retry repeats.
+    pub const fn whole(self) -> u64 {
+        self.whole
+    }
+
     /// The look of a logged request, to keep in a file. A log knows no connections.
     pub const fn to_parts(self) -> ([u64; 2], bool) {
         ([self.route, self.whole], self.is_distinctive)

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use toml::{Table, Value};
 
 use super::jobs::JobWriter;
-use super::retries::RetryReader;
+use super::reader::JobReader;
 use super::shape::{KnownShapes, Scene, Strand};
 use super::stages::seconds;
 use super::{Called, LoggedSender, LoggedTraffic, MOST_JOBS};
@@ -100,7 +100,7 @@ impl LoggedTraffic<'_> {
         sorted(true).for_each(|strand| writer.batch(strand));
         sorted(false).for_each(|strand| writer.stream(strand, streams_end));
 
-        let guessed: u64 = strands.iter().map(|strand| strand.sender.guessed).sum();
+        let guessed: u64 = strands.iter().map(|strand| strand.sender.retries.guessed).sum();
         assumptions.extend((guessed > 0).then(|| {
             format!("Going by their timing alone, {} of the log repeated a call.", counted(guessed, "attempt"))
         }));
@@ -147,7 +147,7 @@ impl LoggedTraffic<'_> {
         let mut users = foldhash::HashMap::<KeyId, u32>::default();
         self.jobs.values().flat_map(|job| job.keys.keys()).for_each(|&key| *users.entry(key).or_default() += 1);
         let (mut strands, mut pooled, mut room) = (Vec::new(), Vec::new(), MOST_JOBS - self.jobs.len());
-        let strand = |name, key, keys, caller, sender: &'a RetryReader| Strand {
+        let strand = |name, key, keys, caller, sender: &'a JobReader| Strand {
             name,
             key,
             keys,
@@ -242,7 +242,7 @@ impl LoggedSender {
         let mean = self.keys.values().sum::<u64>() as f64 / self.keys.len() as f64;
         let whole = &self.whole.trace;
         let lasts =
-            |(_, own): &(Caller, RetryReader)| own.trace.end - own.trace.first >= (whole.end - whole.first).scaled(0.7);
+            |(_, own): &(Caller, JobReader)| own.trace.end - own.trace.first >= (whole.end - whole.first).scaled(0.7);
         self.keys.values().all(|&attempts| (attempts as f64 - mean).abs() <= mean * 0.1 + 2.0 * mean.sqrt())
             && self.by_key.as_ref().is_some_and(|by_key| by_key.values().all(lasts))
     }

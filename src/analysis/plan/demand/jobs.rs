@@ -107,8 +107,8 @@ impl JobWriter<'_> {
         };
         let large = phases.iter().filter(|phase| phase.total() * 10 >= all.total());
         // A retry that is only guessed can seem to wait while it is under way.
-        let is_blurred = strand.sender.guessed * 20 > strand.trace.calls && strand.trace.stalls_when_refused();
-        let open = if is_blurred && !strand.sender.is_paced {
+        let is_blurred = strand.sender.retries.guessed * 20 > strand.trace.calls && strand.trace.stalls_when_refused();
+        let open = if is_blurred && !strand.sender.retries.is_paced {
             strand.trace.open_for(0.45)
         } else {
             strand.trace.concurrency()

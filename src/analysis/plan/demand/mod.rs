@@ -6,28 +6,25 @@ mod bursts;
 mod cadence;
 mod file;
 mod gaps;
-mod habit;
 mod jobs;
-mod retries;
-mod sent;
+mod reader;
 mod shape;
 mod stages;
 #[cfg(test)]
 mod tests;
-mod timing;
 mod trace;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 pub use file::Recovered;
-use retries::RetryReader;
-use sent::Looks;
+use reader::JobReader;
 pub use shape::KnownShapes;
 
 use crate::analysis::audit::Audited;
+use crate::analysis::retries::estimate::{Called, Looks, RetryTerms};
 use crate::model::attempt::{Caller, JobId, KeyId};
-use crate::model::policy::{OperationId, Policy};
+use crate::model::policy::Policy;
 use crate::model::time::{Span, Time};
 
 /// As many as a scenario can have.
@@ -35,13 +32,6 @@ const MOST_JOBS: usize = 100;
 const MOST_KEYS: usize = 90_000;
 /// The rows that are held back to learn how clients retry: by one job or key, and by all together.
 const MOST_UNREAD: (usize, usize) = (8192, 32_768);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Called {
-    Listed(OperationId),
-    /// The number of its route.
-    Unlisted(u16),
-}
 
 /// What every trace of one log is read with.
 #[derive(Clone, Debug)]
@@ -55,14 +45,8 @@ struct LogTerms<'a> {
 }
 
 impl LogTerms<'_> {
-    /// Times in whole seconds hide the order and the gaps within each.
-    fn is_precise(&self) -> bool {
-        self.precision < Span::from_millis(100)
-    }
-
-    /// How early a retry that is on time can look.
-    fn earliness(&self) -> Span {
-        self.precision.scaled(0.9) + Span::from_millis(2)
+    fn for_retries(&self) -> RetryTerms<'_> {
+        RetryTerms { backoff: &self.policy.backoff, precision: self.precision }
     }
 
     fn share_unread(&mut self, readers: usize) {
@@ -73,11 +57,11 @@ impl LogTerms<'_> {
 /// One logged job.
 struct LoggedSender {
     caller: Caller,
-    whole: RetryReader,
+    whole: JobReader,
     /// The attempts of each key.
     keys: IndexMap<KeyId, u64, RandomState>,
     /// Each key by itself, once there are several. `None` if the log has too many for that.
-    by_key: Option<IndexMap<KeyId, (Caller, RetryReader), RandomState>>,
+    by_key: Option<IndexMap<KeyId, (Caller, JobReader), RandomState>>,
 }
 
 /// Takes a log's rows in the order that they were sent.
@@ -113,9 +97,9 @@ impl<'a> LoggedTraffic<'a> {
         }
     }
 
-    pub fn observe(&mut self, audited: &Audited) {
-        let (attempt, caller) = (&audited.row.attempt, audited.row.attempt.caller);
-        let sent = self.looks.read(audited, self.setting.precision);
+    pub fn observe(&mut self, Audited { row, reading, .. }: &Audited) {
+        let (attempt, caller) = (&row.attempt, row.attempt.caller);
+        let sent = self.looks.read(attempt, row.link, row.route, *reading, self.setting.precision);
         let readers = self.jobs.len() + self.followed.min(MOST_JOBS);
         (self.start, self.end) = (self.start.min(attempt.sent), self.end.max(attempt.answered));
         if attempt.outcome.was_admitted() {
@@ -125,7 +109,7 @@ impl<'a> LoggedTraffic<'a> {
             self.setting.share_unread(readers + 1);
             LoggedSender {
                 caller,
-                whole: RetryReader::new(attempt.sent, &self.setting),
+                whole: JobReader::new(attempt.sent, &self.setting),
                 keys: IndexMap::from_iter([(caller.key, 0)]),
                 by_key: Some(IndexMap::default()),
             }
@@ -139,7 +123,7 @@ impl<'a> LoggedTraffic<'a> {
             } else if let Some(by_key) = &mut job.by_key {
                 self.setting.share_unread(readers + 1);
                 by_key.entry(job.caller.key).or_insert_with(|| (job.caller, job.whole.clone()));
-                by_key.insert(caller.key, (caller, RetryReader::new(attempt.sent, &self.setting)));
+                by_key.insert(caller.key, (caller, JobReader::new(attempt.sent, &self.setting)));
             }
             if self.counted < MOST_KEYS {
                 self.counted += 1;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::retries::RetryReader;
+use super::reader::JobReader;
 use super::trace::{LoggedPhase, OperationRun, Trace};
 use super::{Called, LogTerms};
 use crate::engine::limiter::{BudgetKey, Claims, Request};
@@ -20,7 +20,7 @@ pub struct Strand<'a> {
     /// How many keys take its calls in turn.
     pub keys: u64,
     pub caller: Caller,
-    pub sender: &'a RetryReader,
+    pub sender: &'a JobReader,
     pub trace: &'a Trace,
 }
 

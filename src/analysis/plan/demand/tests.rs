@@ -12,6 +12,7 @@ use crate::analysis::retries::RequestPrint;
 use crate::formats::scenario::{self, Scenario};
 use crate::model::attempt::{Attempt, CallEnd, Names, Vantage};
 use crate::model::outcome::{Outcome, Wait};
+use crate::model::policy::OperationId;
 use crate::model::summary::{JobFigures, LogFile};
 use crate::model::workload::{Pace, Traffic};
 

@@ -10,8 +10,8 @@ use indexmap::IndexMap;
 use super::bursts::Bursts;
 use super::cadence::{Cadence, ROUNDING};
 use super::gaps::GapSample;
-use super::sent::Sent;
 use super::{Called, LogTerms};
+use crate::analysis::retries::estimate::Sent;
 use crate::model::time::{Span, Time};
 
 const MOST_BINS: u64 = 1024;
@@ -128,9 +128,10 @@ impl Trace {
             self.attempt_gaps.add(now - self.counted_to);
         }
         self.count_open_time(now, has_stopped);
-        let can_tell = setting.is_precise() && !attempt.has_failed && Cadence::can_tell(attempt.answered - now);
+        let is_precise = setting.for_retries().is_precise();
+        let can_tell = is_precise && !attempt.has_failed && Cadence::can_tell(attempt.answered - now);
         self.flights.push(Reverse((attempt.answered, can_tell)));
-        if failed.is_none() && self.held == 0 && setting.is_precise() && now + ROUNDING >= self.end {
+        if failed.is_none() && self.held == 0 && is_precise && now + ROUNDING >= self.end {
             self.cadence.woke(now, self.end);
         }
         self.episodes += u32::from(has_stopped);

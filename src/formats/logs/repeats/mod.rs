@@ -25,7 +25,7 @@ fn digest(row: &Row) -> u64 {
     let attempt = &row.attempt;
     let link = match row.link {
         Link::Stated(call) => call.id,
-        Link::Looks(look) => look.to_parts().0[1],
+        Link::Looks(look) => look.whole(),
     };
     hash((attempt.sent.nanos(), attempt.answered.nanos(), attempt.caller, attempt.job, attempt.status, link))
 }

@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::{Link, Row};
-use crate::analysis::retries::invites_retry;
+use super::{Link, invites_retry};
 use crate::model::attempt::{Attempt, Names, Vantage};
 use crate::model::hash::hash;
 use crate::model::order::sort_by_value;
@@ -55,9 +54,8 @@ impl Losses {
         }
     }
 
-    /// The row's attempt names its call.
-    pub fn observe(&mut self, row: &Row) {
-        let attempt = &row.attempt;
+    /// Takes each attempt once the [`Linker`](super::Linker) has given it its call.
+    pub fn observe(&mut self, attempt: &Attempt, link: Link) {
         let (job, retry) = (&mut self.jobs[attempt.job.index()], attempt.call.filter(|call| call.attempt > 1));
         // A redirect or an upgrade is an answer that the client goes on from.
         let leads_on = attempt.outcome == Outcome::Failed && matches!(attempt.status, Some(100..=199 | 300..=399));
@@ -65,11 +63,11 @@ impl Losses {
         job.linked += u64::from(retry.is_some());
         job.retriable += u64::from(invites_retry(attempt));
         let is_certain = retry.is_some_and(|call| call.certain);
-        match row.link {
+        match link {
             Link::Stated(_) => job.sure_retries += u64::from(is_certain),
             Link::Looks(look) if self.open_count + self.repeated.len() > 0 || invites_retry(attempt) => {
                 // A job may try again on another key.
-                let likeness = hash((attempt.job, attempt.idempotency.key(), look.to_parts().0[1]));
+                let likeness = hash((attempt.job, attempt.idempotency.key(), look.whole));
                 self.follow(attempt, likeness, is_certain);
             }
             Link::Looks(_) => {}

@@ -1,6 +1,6 @@
 //! Tells retries by their timing, among requests that look alike.
 //!
-//! Pairing each attempt with one earlier failure goes wrong in a crowd, and one wrong pair misplaces the end of a chain.
+//! Pairing each attempt with one earlier failure goes wrong among many, and one wrong pair misplaces the end of a chain.
 //! So an attempt is shared out between a new call and the retries that are due, and a failure passes those shares on.
 //! Each share is used exactly once, so the count of calls rests only on how many chains reach their last attempt.
 
@@ -9,14 +9,14 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use foldhash::HashMap;
 
-use super::LogTerms;
+use super::model::RetryModel;
 use super::sent::Sent;
+use super::{MOST_WAITING, RetryTerms, SWEEP_EVERY};
 use crate::model::time::{Span, Time};
 
 /// Longer chains count as this long.
 const LONGEST: usize = 11;
-const MOST_WAITING: usize = 20_000;
-const MOST_CROWDS: usize = 2000;
+const MOST_GROUPS: usize = 2000;
 /// A smaller share joins that of the next shorter chain.
 const LEAST_SHARE: f64 = 0.005;
 const MILLION: f64 = 1e6;
@@ -24,23 +24,13 @@ const MILLION: f64 = 1e6;
 const MEMORY: f64 = 60.0;
 /// The seconds within which a retry that is overdue is expected.
 const SOON: f64 = 0.02;
-/// Where the spans of [`Rhythm`] begin.
+/// Where the spans of [`CallStarts`] begin.
 const EDGES: [Span; 9] = {
     const fn millis(count: u64) -> Span {
         Span::from_millis(count)
     }
     [Span::ZERO, millis(5), millis(20), millis(80), millis(320), millis(1280), millis(5000), millis(20_000), Span::MAX]
 };
-
-/// How a client retries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Habit {
-    pub heeds_wait: bool,
-    pub doubles: bool,
-    /// How much later than that a retry can be.
-    pub spread: Span,
-    pub attempts: u32,
-}
 
 /// A share of a retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,9 +51,9 @@ struct DueRetry {
     left: f64,
 }
 
-/// The calls of one look.
+/// The calls that look like each other.
 #[derive(Clone, Debug, Default)]
-struct Crowd {
+struct LookalikeCalls {
     expected: BinaryHeap<Reverse<Expected>>,
     due: VecDeque<DueRetry>,
     /// By failures so far.
@@ -80,7 +70,7 @@ struct Crowd {
 
 /// How soon after one call's end new calls begin: at once in a pool of workers, and at any time in a stream.
 #[derive(Clone, Debug, Default)]
-struct Rhythm {
+struct CallStarts {
     ends: BinaryHeap<Reverse<Time>>,
     last_end: Time,
     counted_to: Time,
@@ -89,7 +79,7 @@ struct Rhythm {
     all: (f64, Span),
 }
 
-impl Rhythm {
+impl CallStarts {
     /// The span that `now` is in, and how many times the mean rate new calls have there.
     fn at(&mut self, now: Time) -> (usize, f64) {
         while let Some(&Reverse(end)) = self.ends.peek().filter(|end| end.0 <= now + Span::from_millis(1)) {
@@ -117,75 +107,79 @@ impl Rhythm {
     }
 }
 
-/// One job's attempts, read as those of a client with one habit.
+/// One job's attempts, read as those of a client with one model.
 #[derive(Clone, Debug)]
 pub struct TimedRetries {
-    pub habit: Habit,
-    crowds: HashMap<u64, Crowd>,
-    rhythm: Rhythm,
+    pub model: RetryModel,
+    groups: HashMap<u64, LookalikeCalls>,
+    starts: CallStarts,
     swept: Time,
     /// The retries whose time is not over.
     waiting: f64,
     /// The calls that had their last attempt, and the variance of that count.
     pub given_up: f64,
     pub variance: f64,
-    /// The logarithm of how likely the attempts are under the habit, if that is wanted.
+    /// The logarithm of how likely the attempts are under the model, if that is wanted.
     pub score: Option<f64>,
 }
 
 impl TimedRetries {
-    pub fn new(habit: Habit, score: Option<f64>) -> Self {
-        let (crowds, rhythm) = (HashMap::default(), Rhythm::default());
-        Self { habit, crowds, rhythm, swept: Time::EPOCH, waiting: 0.0, given_up: 0.0, variance: 0.0, score }
+    pub fn new(model: RetryModel, score: Option<f64>) -> Self {
+        let (groups, starts) = (HashMap::default(), CallStarts::default());
+        Self { model, groups, starts, swept: Time::EPOCH, waiting: 0.0, given_up: 0.0, variance: 0.0, score }
     }
 
     /// For a retry, gives about when the attempt before it failed.
-    pub fn observe(&mut self, attempt: &Sent, terms: &LogTerms<'_>) -> Option<Time> {
+    pub fn observe(&mut self, attempt: &Sent, terms: &RetryTerms<'_>) -> Option<Time> {
         let (now, look) = (attempt.sent, attempt.look?);
         self.sweep(now);
-        if self.crowds.is_empty() {
+        if self.groups.is_empty() {
             if !attempt.has_failed {
                 return None;
             }
-            (self.rhythm.counted_to, self.rhythm.last_end) = (now, now);
+            (self.starts.counted_to, self.starts.last_end) = (now, now);
         }
-        if attempt.has_failed && self.crowds.len() < MOST_CROWDS {
-            self.crowds.entry(look).or_insert_with(|| Crowd { first: now, last: now, ..Crowd::default() });
+        if attempt.has_failed && self.groups.len() < MOST_GROUPS {
+            self.groups.entry(look).or_insert_with(|| LookalikeCalls {
+                first: now,
+                last: now,
+                ..LookalikeCalls::default()
+            });
         }
-        let (span, factor) = self.rhythm.at(now);
-        let Some(crowd) = self.crowds.get_mut(&look) else {
-            self.rhythm.ends.push(Reverse(attempt.answered));
+        let (span, factor) = self.starts.at(now);
+        let Some(group) = self.groups.get_mut(&look) else {
+            self.starts.ends.push(Reverse(attempt.answered));
             return None;
         };
-        let width = terms.earliness() + self.habit.spread + terms.precision;
-        self.waiting -= crowd.advance(now, width);
+        let width = terms.earliness() + self.model.spread + terms.precision;
+        self.waiting -= group.advance(now, width);
         let factor = if terms.is_precise() { factor } else { 1.0 };
-        let rate = (crowd.new_calls + 0.5) / ((now - crowd.first).secs_f64() + 1.0).min(MEMORY) * factor;
+        let rate = (group.new_calls + 0.5) / ((now - group.first).secs_f64() + 1.0).min(MEMORY) * factor;
         let (mut shares, mut new) = ([0.0; LONGEST], 1.0);
-        crowd.share_due(now, rate, &mut shares, &mut new);
+        group.share_due(now, rate, &mut shares, &mut new);
         self.waiting -= 1.0 - new;
         if let Some(score) = &mut self.score {
-            *score += (rate + crowd.due.iter().map(|due| due.share).sum::<f64>() / width.secs_f64()).ln() - new;
+            *score += (rate + group.due.iter().map(|due| due.share).sum::<f64>() / width.secs_f64()).ln() - new;
         }
-        crowd.new_calls += new;
-        self.rhythm.spans[span].0 += new;
-        self.rhythm.all.0 += new;
-        crowd.share_overdue(rate, &mut shares, &mut new);
+        group.new_calls += new;
+        self.starts.spans[span].0 += new;
+        self.starts.all.0 += new;
+        group.share_overdue(rate, &mut shares, &mut new);
         shares[0] = new;
-        crowd.owed += 1.0 - new;
+        group.owed += 1.0 - new;
 
         let mut given_up = 1.0;
         if attempt.has_failed {
-            let expected = crowd.expect(attempt, shares, self.habit, terms);
+            let expected = group.expect(attempt, shares, self.model, terms);
             given_up -= expected;
             (self.waiting, self.given_up) = (self.waiting + expected, self.given_up + given_up);
             self.variance += (given_up * expected).max(0.0);
             self.score = self.score.map(|score| score - expected);
         }
-        self.rhythm.ends.extend((given_up > 0.5).then_some(Reverse(attempt.answered)));
-        let is_retry = crowd.owed > 0.5;
-        crowd.owed -= f64::from(is_retry);
-        is_retry.then_some(crowd.failed)
+        self.starts.ends.extend((given_up > 0.5).then_some(Reverse(attempt.answered)));
+        let is_retry = group.owed > 0.5;
+        group.owed -= f64::from(is_retry);
+        is_retry.then_some(group.failed)
     }
 
     /// The calls that are waiting to retry. Shares of a call that is not there must not add up to one.
@@ -193,21 +187,21 @@ impl TimedRetries {
         (self.waiting + 0.2) as usize
     }
 
-    /// Forgets the looks whose retries are long overdue.
+    /// Forgets the groups whose retries are long overdue.
     fn sweep(&mut self, now: Time) {
-        if self.crowds.is_empty() || now - self.swept < Span::from_secs(5) {
+        if self.groups.is_empty() || now - self.swept < SWEEP_EVERY {
             return;
         }
         self.swept = now;
-        // A crowd that has gone quiet holds no place in its job.
-        for crowd in self.crowds.values_mut().filter(|crowd| now - crowd.last > Span::from_secs(5)) {
-            self.waiting -= crowd.advance(now, self.habit.spread + Span::SECOND);
+        // Calls that have gone quiet no longer count as waiting.
+        for group in self.groups.values_mut().filter(|group| now - group.last > SWEEP_EVERY) {
+            self.waiting -= group.advance(now, self.model.spread + Span::SECOND);
         }
-        self.crowds.retain(|_, crowd| now <= crowd.over_at);
+        self.groups.retain(|_, group| now <= group.over_at);
     }
 }
 
-impl Crowd {
+impl LookalikeCalls {
     /// Gives the shares that became overdue.
     fn advance(&mut self, now: Time, width: Span) -> f64 {
         self.new_calls *= (-(now - self.last).secs_f64() / MEMORY).exp();
@@ -216,7 +210,7 @@ impl Crowd {
             self.expected.pop();
             self.failed = next.failed;
             let (until, share) = (next.from + width, f64::from(next.millionths) / MILLION);
-            // Joining those that are due together keeps the list short in any crowd.
+            // Joining those that are due together keeps the list short however many there are.
             let mut near = self.due.iter_mut().rev().take_while(|due| (until - due.until) * 4 < width);
             match near.find(|due| due.failures == next.failures) {
                 Some(due) => (due.share, due.left) = (due.share + share, due.left + share),
@@ -256,20 +250,20 @@ impl Crowd {
     }
 
     /// Passes a failure's shares on to its retry. Gives the part of it that has one.
-    fn expect(&mut self, failure: &Sent, shares: [f64; LONGEST], habit: Habit, terms: &LogTerms<'_>) -> f64 {
-        let (backoff, failed) = (&terms.policy.backoff, failure.answered);
+    fn expect(&mut self, failure: &Sent, shares: [f64; LONGEST], model: RetryModel, terms: &RetryTerms<'_>) -> f64 {
+        let (backoff, failed) = (terms.backoff, failure.answered);
         if failure.waits[0] > backoff.patience || self.expected.len() >= MOST_WAITING {
             return 0.0;
         }
         self.over_at = self.over_at.max(failed + failure.waits[1].max(backoff.longest_step) + Span::MINUTE);
         let (mut share, mut all) = (0.0, 0.0);
-        for failures in (1..=LONGEST.min(habit.attempts as usize - 1)).rev() {
+        for failures in (1..=LONGEST.min(model.attempts as usize - 1)).rev() {
             share += shares[failures - 1];
             if share < LEAST_SHARE {
                 continue;
             }
-            let step = if habit.doubles { backoff.step(failures as u32) } else { Span::ZERO };
-            let waits = failure.waits.map(|wait| if habit.heeds_wait { wait.max(step) } else { step });
+            let step = if model.doubles { backoff.step(failures as u32) } else { Span::ZERO };
+            let waits = failure.waits.map(|wait| if model.heeds_wait { wait.max(step) } else { step });
             let waits = &waits[..if waits[0] == waits[1] { 1 } else { 2 }];
             let (millionths, failures) = ((share * MILLION) as u32 / waits.len() as u32, failures.min(LONGEST - 1));
             let expected =

@@ -2,17 +2,25 @@
 
 use foldhash::HashMap;
 
-use super::Called;
-use crate::analysis::audit::{Audited, Link};
+use crate::analysis::retries::{Link, is_transient_failure};
 use crate::engine::limiter::Reading;
-use crate::model::attempt::CallRef;
+use crate::model::attempt::{Attempt, CallRef};
 use crate::model::hash::hash;
 use crate::model::outcome::Outcome;
+use crate::model::policy::OperationId;
 use crate::model::time::{Span, Time};
 
 const MOST_LOOKS: usize = 7000;
 /// A chain of more attempts than this, with nothing to prove it, is several calls that look alike.
 const LONGEST_CHAIN: u32 = 20;
+
+/// The operation of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Called {
+    Listed(OperationId),
+    /// The number of its route.
+    Unlisted(u16),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sent {
@@ -32,7 +40,8 @@ pub struct Sent {
 }
 
 impl Sent {
-    pub const fn fails_in_a_crowd(&self) -> bool {
+    /// Whether it failed, and only timing can tell its retry from another call.
+    pub const fn is_ambiguous_failure(&self) -> bool {
         self.has_failed && self.look.is_some()
     }
 }
@@ -44,16 +53,14 @@ pub struct Looks {
 }
 
 impl Looks {
-    pub fn read(&mut self, Audited { row, reading, .. }: &Audited, precision: Span) -> Sent {
-        let attempt = &row.attempt;
-        let called = attempt.operation.map_or(Called::Unlisted(row.route), Called::Listed);
+    /// `route` stands in for an operation that the attempt lacks, and `reading` for a wait.
+    pub fn read(&mut self, attempt: &Attempt, link: Link, route: u16, reading: Reading, precision: Span) -> Sent {
+        let called = attempt.operation.map_or(Called::Unlisted(route), Called::Listed);
         let call = attempt.call.unwrap_or(CallRef { id: 0, attempt: 1, certain: true });
         let is_refused = attempt.outcome == Outcome::Refused;
-        let has_failed = is_refused
-            || matches!(attempt.outcome, Outcome::Error(_))
-            || attempt.status.is_some_and(|code| code >= 500);
-        let (likeness, has_twin) = match row.link {
-            Link::Looks(look) => (look.to_parts().0[1], call.attempt == 1 || call.attempt > LONGEST_CHAIN),
+        let has_failed = is_transient_failure(attempt);
+        let (likeness, has_twin) = match link {
+            Link::Looks(look) => (look.whole, call.attempt == 1 || call.attempt > LONGEST_CHAIN),
             Link::Stated(_) => (hash(called), !call.certain),
         };
         let look = hash((attempt.job, attempt.caller.key, likeness, attempt.idempotency.key()));
@@ -68,7 +75,7 @@ impl Looks {
             (None, _) => [Span::ZERO; 2],
         };
         let (sent, answered) = (attempt.sent, attempt.answered);
-        let is_unique = look.is_none() && matches!(row.link, Link::Looks(_));
+        let is_unique = look.is_none() && matches!(link, Link::Looks(_));
         Sent { sent, answered, called, is_refused, has_failed, call, look, is_unique, waits }
     }
 

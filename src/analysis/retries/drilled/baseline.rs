@@ -3,14 +3,11 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::run::{Exchange, ProgramRequest, ProgramRun};
+use super::{Exchange, ProgramRequest};
 use crate::model::content::{ContentField, ContentValue};
 use crate::model::hash::hash;
 use crate::model::outcome::Outcome;
 use crate::model::time::Span;
-
-/// An undisturbed run keeps this many calls of each operation, and its last.
-pub const KNOWN_CALLS: u64 = 200;
 
 /// How much of two requests is the same, the most first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,8 +46,8 @@ pub struct Twins {
     pub gap: Span,
 }
 
-#[derive(Debug, Default)]
-pub struct Habits {
+#[derive(Default)]
+pub struct Baseline {
     /// By operation and name.
     varying: HashSet<(usize, u64)>,
     /// The masked print of every request that was kept.
@@ -58,12 +55,18 @@ pub struct Habits {
     twins: HashMap<u64, Twins>,
     /// In how many calls of its operation each value stands, if it is the same in every run.
     values: HashMap<(usize, u64), u32>,
-    /// By operation: the calls of a whole run, if both runs agree on that.
-    usual_calls: Vec<Option<u64>>,
-    /// The second run made no request that the first had not.
-    pub is_repeatable: bool,
+    /// The second run made next to no request that the first had not.
+    pub(super) is_repeatable: bool,
     /// Separate calls carry one `Idempotency-Key`, so it does not mark a retry.
-    pub shares_idempotency_keys: bool,
+    pub(super) shares_idempotency_keys: bool,
+    pub facts: RunFacts,
+}
+
+/// What the undisturbed runs show as a whole, beyond the requests that were kept.
+#[derive(Default)]
+pub struct RunFacts {
+    /// By operation: the calls of a whole run, if both runs agree on that.
+    pub usual_calls: Vec<Option<u64>>,
     /// How long the program was watched, if it had to be stopped.
     pub cut_after: Option<Span>,
     pub is_concurrent: bool,
@@ -71,39 +74,32 @@ pub struct Habits {
 }
 
 /// Each call once: the attempts that were refused come again.
-pub fn calls(run: &ProgramRun) -> impl Iterator<Item = &Exchange> {
-    run.seen.exchanges.iter().filter(|exchange| matches!(exchange.attempt.outcome, Outcome::Success | Outcome::Failed))
+pub fn calls(run: &[Exchange]) -> impl Iterator<Item = &Exchange> {
+    run.iter().filter(|exchange| matches!(exchange.attempt.outcome, Outcome::Success | Outcome::Failed))
 }
 
-impl Habits {
-    pub fn learn(first: &ProgramRun, second: &ProgramRun) -> Self {
-        let mut habits = Self { varying: varying(first, second), ..Self::default() };
+impl Baseline {
+    pub fn learn(first: &[Exchange], second: &[Exchange], facts: RunFacts) -> Self {
+        let mut baseline = Self { varying: varying(first, second), facts, ..Self::default() };
         let [firsts, seconds] = [first, second].map(|run| {
-            calls(run).map(|call| habits.prints(&call.request).at(Sameness::Masked)).collect::<HashSet<_>>()
+            calls(run).map(|call| baseline.prints(&call.request).at(Sameness::Masked)).collect::<HashSet<_>>()
         });
         // Workers side by side do not always end on the same call.
-        habits.is_repeatable = first.has_exited() && seconds.difference(&firsts).count() * 20 <= seconds.len();
-        habits.known = firsts.union(&seconds).copied().collect();
-        habits.cut_after = (!first.has_exited()).then(|| first.length());
-        habits.is_concurrent = first.seen.is_concurrent || second.seen.is_concurrent;
-        habits.longest_gap = first.seen.longest_gap;
-        let usual_calls = |operation| {
-            let calls = first.count(operation).applied;
-            (first.has_exited() && (!second.has_exited() || second.count(operation).applied == calls)).then_some(calls)
-        };
-        habits.usual_calls = (0..first.seen.counts.len()).map(usual_calls).collect();
-        habits.find_twins(first);
-        habits.find_twins(second);
+        baseline.is_repeatable =
+            baseline.facts.cut_after.is_none() && seconds.difference(&firsts).count() * 20 <= seconds.len();
+        baseline.known = firsts.union(&seconds).copied().collect();
+        baseline.find_twins(first);
+        baseline.find_twins(second);
         let mut keys = HashSet::default();
-        habits.shares_idempotency_keys =
+        baseline.shares_idempotency_keys =
             calls(first).any(|call| call.request.idempotency.key().is_some_and(|key| !keys.insert(key)));
         for ProgramRequest { content, operation, .. } in calls(first).map(|call| &call.request) {
-            content.values.iter().for_each(|value| *habits.values.entry((*operation, value.hash)).or_default() += 1);
+            content.values.iter().for_each(|value| *baseline.values.entry((*operation, value.hash)).or_default() += 1);
         }
-        habits
+        baseline
     }
 
-    fn find_twins(&mut self, run: &ProgramRun) {
+    fn find_twins(&mut self, run: &[Exchange]) {
         let (mut seen, mut latest) = (HashSet::default(), HashMap::default());
         for Exchange { request, attempt, .. } in calls(run) {
             let prints = self.prints(request);
@@ -118,12 +114,12 @@ impl Habits {
         }
     }
 
-    /// The fields that count at [`Sameness::Masked`]: those that name the call if there are any, else all that hold still.
+    /// The fields that count at [`Sameness::Masked`]: those that name the call if there are any, else all that do not vary.
     pub fn masked<'a>(&'a self, request: &'a ProgramRequest) -> impl Iterator<Item = &'a ContentField> {
         let has_identity = request.content.fields.iter().any(|field| field.is_identity);
         request.content.fields.iter().filter(move |field| {
-            let holds_still = !field.is_volatile && !self.varying.contains(&(request.operation, field.name));
-            holds_still && (field.is_identity || !has_identity)
+            let is_constant = !field.is_volatile && !self.varying.contains(&(request.operation, field.name));
+            is_constant && (field.is_identity || !has_identity)
         })
     }
 
@@ -148,15 +144,20 @@ impl Habits {
     }
 
     pub fn usual_calls(&self, operation: usize) -> Option<u64> {
-        self.usual_calls.get(operation).copied().flatten()
+        self.facts.usual_calls.get(operation).copied().flatten()
+    }
+
+    /// Whether no undisturbed run is known to call the operation.
+    pub fn is_unusual(&self, operation: usize) -> bool {
+        self.usual_calls(operation).is_none_or(|calls| calls == 0)
     }
 }
 
 /// The fields whose values in the two runs have at most half in common.
-fn varying(first: &ProgramRun, second: &ProgramRun) -> HashSet<(usize, u64)> {
+fn varying(first: &[Exchange], second: &[Exchange]) -> HashSet<(usize, u64)> {
     let [firsts, seconds] = [first, second].map(|run| {
         let mut values = HashMap::<_, HashSet<u64>>::default();
-        for Exchange { request, .. } in &run.seen.exchanges {
+        for Exchange { request, .. } in run {
             for field in &request.content.fields {
                 values.entry((request.operation, field.name)).or_default().insert(field.value);
             }
