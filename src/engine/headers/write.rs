@@ -41,7 +41,7 @@ pub fn write_headers(
     if matches!(dialect, Dialect::None | Dialect::RetryAfter) {
         return;
     }
-    let all = || policy.limit_ids().filter_map(|limit| limiter.standing(limit, now, request));
+    let all = || policy.limit_ids().filter_map(|limit| limiter.budget_state(limit, now, request));
     // The limit that refused, or else the one nearest exhaustion.
     let Some(main) = refused.map_or_else(
         || all().min_by_key(|standing| standing.remaining),
@@ -98,7 +98,7 @@ fn with_epoch(state: BudgetState, now: Time) -> [u64; 4] {
 fn resources(policy: &Policy, limiter: &Limiter, now: Time, caller: Caller) -> impl Iterator<Item = BudgetState> {
     policy.limit_ids().filter(|&limit| policy.limit(limit).resource.is_some()).filter_map(move |limit| {
         let mut operations = std::iter::once(None).chain(policy.operation_ids().map(Some));
-        operations.find_map(|operation| limiter.standing(limit, now, Request::new(caller, operation)))
+        operations.find_map(|operation| limiter.budget_state(limit, now, Request::new(caller, operation)))
     })
 }
 

@@ -20,6 +20,12 @@ pub struct Spent {
     pub used: u64,
 }
 
+/// How many budgets a limit may have before the idle ones are forgotten again, given how many the last sweep kept.
+/// Doubling keeps the cost of sweeping constant for each new budget.
+pub fn next_sweep(kept: usize) -> usize {
+    (kept * 2).max(1024)
+}
+
 /// A budget exists only while something is spent from it.
 #[derive(Clone, Debug)]
 pub struct Budgets {
@@ -32,14 +38,12 @@ pub struct Budgets {
 }
 
 impl Budgets {
-    const FIRST_SWEEP: usize = 1024;
-
     pub fn new(limit: &Limit, operations: &[Operation]) -> Self {
         Self {
             limit: limit.clone(),
             claims: Claims::new(limit, operations),
             spent: HashMap::default(),
-            sweep_at: Self::FIRST_SWEEP,
+            sweep_at: next_sweep(0),
             last_key: u32::MAX,
         }
     }
@@ -105,7 +109,7 @@ impl Budgets {
     fn budget(&mut self, now: Time, key: BudgetKey) -> &mut Budget {
         if self.spent.len() >= self.sweep_at {
             self.spent.retain(|_, budget| budget.locked_until > now || !budget.meter.is_idle(now));
-            self.sweep_at = (self.spent.len() * 2).max(Self::FIRST_SWEEP);
+            self.sweep_at = next_sweep(self.spent.len());
         }
         let unspent = || Budget { meter: Meter::new(&self.limit.quota), locked_until: Time::EPOCH };
         self.spent.entry(key).or_insert_with(unspent)

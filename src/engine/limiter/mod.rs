@@ -68,9 +68,6 @@ pub struct Limiter {
 }
 
 impl Limiter {
-    /// What to announce when room depends on an answer, whose time nobody knows.
-    const UNKNOWN_WAIT: Span = Span::SECOND;
-
     pub fn new(policy: &Policy) -> Self {
         let limits = policy.limits.iter().map(|limit| Budgets::new(limit, &policy.operations)).collect();
         let is_plain = |limit: &Limit| limit.block.is_none() && limit.retry_after.is_none();
@@ -142,10 +139,7 @@ impl Limiter {
         let wait = self.limits[limit.index()].limit.retry_after.unwrap_or_else(|| {
             // A limit with a fixed wait speaks only for itself.
             let computed = self.limits.iter().filter(|budgets| budgets.limit.retry_after.is_none());
-            let waits = computed.map(|budgets| match budgets.ready_at(now, request) {
-                Time::NEVER => Self::UNKNOWN_WAIT,
-                ready => ready - now,
-            });
+            let waits = computed.map(|budgets| wait_until(budgets.ready_at(now, request), now));
             waits.max().unwrap_or_default()
         });
         Err(Refused { limit, wait })
@@ -162,16 +156,13 @@ impl Limiter {
     }
 
     /// What rate-limit headers say of a limit, if it counts the request.
-    pub fn standing(&self, limit: LimitId, now: Time, request: Request) -> Option<BudgetState> {
+    pub fn budget_state(&self, limit: LimitId, now: Time, request: Request) -> Option<BudgetState> {
         let budgets = &self.limits[limit.index()];
         let (key, _) = budgets.claims.of(request)?;
         let capacity = budgets.limit.quota.capacity();
         let is_locked_out = budgets.room_at(now, key, 1) > now;
         let remaining = if is_locked_out { 0 } else { capacity.saturating_sub(budgets.used(now, key)) };
-        let until_room_for = |units: u64| match budgets.room_at(now, key, units.min(capacity)) {
-            Time::NEVER => Self::UNKNOWN_WAIT,
-            ready => ready - now,
-        };
+        let until_room_for = |units: u64| wait_until(budgets.room_at(now, key, units.min(capacity)), now);
         Some(BudgetState {
             limit,
             capacity,
@@ -180,4 +171,9 @@ impl Limiter {
             full_in: until_room_for(capacity),
         })
     }
+}
+
+/// The wait to announce: a second when room depends on an answer, whose time nobody knows.
+fn wait_until(ready: Time, now: Time) -> Span {
+    if ready == Time::NEVER { Span::SECOND } else { ready - now }
 }

@@ -13,14 +13,12 @@ mod windows;
 use budget::{Bounds, BudgetBounds, Counted};
 use indexmap::IndexMap;
 
+use super::budgets::next_sweep;
 use super::{BudgetKey, Claims};
 use crate::model::attempt::{Attempt, JobId, Vantage};
 use crate::model::outcome::{Outcome, Wait};
 use crate::model::policy::{Limit, LimitId, Policy, Stacking};
 use crate::model::time::{Span, Time};
-
-/// Servers' clocks tick in milliseconds.
-const TICK: Span = Span::from_millis(1);
 
 /// Two limits that wait for the same old attempt to leave tie, though each may have placed it a few ticks apart.
 const TIE: Span = Span::from_millis(5);
@@ -30,6 +28,11 @@ const TIE: Span = Span::from_millis(5);
 pub struct Instants {
     pub first: Time,
     pub last: Time,
+}
+
+impl Instants {
+    /// Servers' clocks tick in milliseconds.
+    pub const TICK: Span = Span::from_millis(1);
 }
 
 /// How sure it is that a limit refused an attempt.
@@ -100,8 +103,6 @@ pub struct Replay {
 }
 
 impl Replay {
-    const FIRST_SWEEP: usize = 1024;
-
     /// No refusal can have been overtaken by more attempts than this.
     pub const MOST_OVERTAKING: usize = 4096;
 
@@ -111,12 +112,8 @@ impl Replay {
     }
 
     pub fn of(stacking: Stacking, limits: impl Iterator<Item = (Claims, Limit)>) -> Self {
-        let unspent = |(claims, limit)| ReplayedLimit {
-            limit,
-            claims,
-            budgets: IndexMap::default(),
-            sweep_at: Self::FIRST_SWEEP,
-        };
+        let unspent =
+            |(claims, limit)| ReplayedLimit { limit, claims, budgets: IndexMap::default(), sweep_at: next_sweep(0) };
         Self { stacking, precision: Span::ZERO, limits: limits.map(unspent).collect(), claims: Vec::new() }
     }
 
@@ -139,7 +136,7 @@ impl Replay {
     /// `later` are the attempts after this one. Only a refusal needs them, up to [`Replay::overtaken_until`].
     pub fn observe<'a>(&mut self, attempt: &Attempt, later: impl Iterator<Item = &'a Attempt> + Clone) -> Reading {
         // Clocks cut digits off, so a true time is never before the recorded one.
-        let when = Instants { first: attempt.sent - TICK, last: attempt.answered + self.precision };
+        let when = Instants { first: attempt.sent - Instants::TICK, last: attempt.answered + self.precision };
         self.observe_within(attempt, when, later)
     }
 
@@ -152,7 +149,12 @@ impl Replay {
     ) -> Reading {
         self.find_claims(attempt, when);
         if attempt.outcome == Outcome::Refused {
-            self.refused(attempt, when, later)
+            self.refused(attempt, when, &|claims, budget| {
+                let overtaking = later.clone().take_while(|other| other.sent <= when.last);
+                let spent =
+                    overtaking.filter(|other| other.outcome.was_admitted()).filter_map(|other| claims.of(other.into()));
+                spent.filter(|&(theirs, _)| theirs == budget).map(|(_, units)| units).sum()
+            })
         } else if attempt.outcome.was_admitted() {
             self.admitted(attempt, when)
         } else {
@@ -180,11 +182,11 @@ impl Replay {
             let Some((key, units)) = followed.claims.of(attempt.into()) else { continue };
             if followed.budgets.len() >= followed.sweep_at {
                 followed.budgets.retain(|_, budget| !budget.is_idle(when.first));
-                followed.sweep_at = (followed.budgets.len() * 2).max(Self::FIRST_SWEEP);
+                followed.sweep_at = next_sweep(followed.budgets.len());
             }
             let entry = followed.budgets.entry(key);
-            let (budget, spent) = (entry.index(), entry.or_insert_with(|| BudgetBounds::new(&followed.limit.quota)));
-            spent.settle(when.first);
+            let (budget, bounds) = (entry.index(), entry.or_insert_with(|| BudgetBounds::new(&followed.limit.quota)));
+            bounds.settle(when.first);
             self.claims.push(Claim { limit, budget, units, bounds: Bounds::default() });
         }
     }
@@ -204,11 +206,12 @@ impl Replay {
         reading
     }
 
-    fn refused<'a>(
+    /// `overtaking` gives the units of a budget that later attempts may have spent first.
+    fn refused(
         &mut self,
         attempt: &Attempt,
         when: Instants,
-        later: impl Iterator<Item = &'a Attempt> + Clone,
+        overtaking: &dyn Fn(&Claims, BudgetKey) -> u64,
     ) -> Reading {
         for claim in &mut self.claims {
             claim.bounds = self.limits[claim.limit].budgets[claim.budget].bounds(when, claim.units, 0);
@@ -216,12 +219,8 @@ impl Replay {
         let may_be_overtaken = self.claims.iter().all(|claim| claim.bounds.odds == 0.0);
         for claim in self.claims.iter_mut().filter(|_| may_be_overtaken) {
             let followed = &self.limits[claim.limit];
-            let Some((key, budget)) = followed.budgets.get_index(claim.budget) else { continue };
-            let overtaking = later.clone().take_while(|other| other.sent <= when.last);
-            let spending = overtaking.filter(|other| other.outcome.was_admitted());
-            let theirs =
-                spending.filter_map(|other| followed.claims.of(other.into())).filter(|(theirs, _)| theirs == key);
-            claim.bounds = budget.bounds(when, claim.units, theirs.map(|(_, units)| units).sum());
+            let Some((&key, budget)) = followed.budgets.get_index(claim.budget) else { continue };
+            claim.bounds = budget.bounds(when, claim.units, overtaking(&followed.claims, key));
         }
         let suspects = self.claims.iter().filter(|claim| claim.bounds.odds > 0.0).count();
         let chosen = self.likeliest(attempt.wait);

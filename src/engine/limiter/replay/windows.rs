@@ -134,7 +134,7 @@ impl Windows {
     }
 
     fn keep(&self, readings: &mut Readings, new: Window) {
-        let apart = |kept: &Window| kept.ends.first.nanos().abs_diff(new.ends.first.nanos());
+        let apart = |kept: &Window| kept.ends.first.apart(new.ends.first).nanos();
         let is_crowded = readings.len() >= MOST_READINGS;
         let is_same_window = |kept: &Window| {
             kept.ends.first <= new.ends.last
