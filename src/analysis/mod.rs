@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod check;
 pub mod compare;
+mod distinct;
 pub mod fit;
 pub mod judge;
 pub mod plan;

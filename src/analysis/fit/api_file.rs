@@ -1,11 +1,12 @@
 //! The best fit as a [`Policy`], and as the scenario text that loads to the same policy.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use serde::Serialize;
 use tiny_sort::stable::sort_by_key;
 
 use super::candidate::Candidate;
 use super::routes::Classes;
+use crate::analysis::distinct::distinct;
 use crate::model::policy::{Algorithm, Anchor, Kind, Operation, Policy, Scope, Stacking, Wire};
 use crate::model::summary::{FitSummary, FittedLimit};
 use crate::model::time::{Rate, Span};
@@ -82,13 +83,13 @@ pub fn policy(candidate: &Candidate, classes: &Classes, operations: &[Operation]
     for (guess, name) in candidate.limits.iter().zip(names(candidate)) {
         let (mut limit, units) = (guess.limit(), |at| guess.units.of(classes.of(at)));
         let (counted, free): (Vec<_>, Vec<_>) = operations.iter().enumerate().partition(|&(at, _)| units(at) > 0);
-        let methods: Option<IndexSet<_>> = counted.iter().map(|(_, one)| one.method.clone()).collect();
-        let is_apart = |methods: &IndexSet<_>| {
+        let methods: Option<Vec<_>> = counted.iter().map(|(_, one)| one.method.clone()).collect();
+        let is_apart = |methods: &Vec<_>| {
             free.iter().all(|(_, one)| one.method.as_ref().is_some_and(|method| !methods.contains(method)))
         };
-        match methods.filter(is_apart) {
+        match methods.map(distinct).filter(is_apart) {
             _ if free.is_empty() => {}
-            Some(methods) => limit.methods = methods.into_iter().collect(),
+            Some(methods) => limit.methods = methods,
             None => limit.operations = counted.iter().map(|(_, one)| one.name.clone()).collect(),
         }
         for (at, operation) in operations.iter_mut().enumerate().filter(|&(at, _)| units(at) > 1) {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use tiny_sort::stable::sort_by_key;
 
-use super::round::{count_price, period_price, rate_price};
+use super::round::{count_penalty, period_penalty, rate_penalty};
 use super::routes::RouteCosts;
 use crate::model::policy::{Algorithm, Anchor, Limit, Quota, Scope, Stacking};
 use crate::model::summary::Sharing;
@@ -139,13 +139,13 @@ impl Guess {
     }
 
     pub fn oddness(self) -> f64 {
-        self.rate_price() + count_price(self.capacity)
+        self.rate_penalty() + count_penalty(self.capacity)
     }
 
     /// Over a day or an hour, nearly any pace has a round count. Nobody states a small bucket so.
-    fn rate_price(self) -> f64 {
+    fn rate_penalty(self) -> f64 {
         let is_far_fetched = self.rate.period() > Span::MINUTE && self.rate.count() > self.capacity * 150;
-        rate_price(self.rate) + if is_far_fetched && !self.is_cap() { 1.0 } else { 0.0 }
+        rate_penalty(self.rate) + if is_far_fetched && !self.is_cap() { 1.0 } else { 0.0 }
     }
 
     /// How many things it states beyond a plain limit.
@@ -156,12 +156,12 @@ impl Guess {
     }
 
     /// How much better than a plain, round limit this one must fit.
-    pub fn price(self) -> f64 {
+    pub fn penalty(self) -> f64 {
         let form = match self.form {
-            Form::InFlight => -rate_price(self.rate),
+            Form::InFlight => -rate_penalty(self.rate),
             // nginx's `burst=N` holds one more than N.
             _ if self.is_bucket() && self.capacity > 1 => {
-                0.08 + count_price(self.capacity).min(0.1 + count_price(self.capacity - 1))
+                0.08 + count_penalty(self.capacity).min(0.1 + count_penalty(self.capacity - 1))
             }
             Form::Bucket => 0.0,
             // With room for one request the algorithms are alike, and a bucket is the usual way to say so.
@@ -177,11 +177,11 @@ impl Guess {
             (self.sharing == Sharing::Address, 0.15),
             (self.counts_refused, 0.2),
         ];
-        let details: f64 = details.into_iter().filter_map(|(applies, price)| applies.then_some(price)).sum();
-        let block = self.block.map_or(0.0, |block| 0.5 + period_price(block));
+        let details: f64 = details.into_iter().filter_map(|(applies, penalty)| applies.then_some(penalty)).sum();
+        let block = self.block.map_or(0.0, |block| 0.5 + period_penalty(block));
         // Among equals, the shortest window claims least about what was not seen.
         let length = 0.001 * self.window().millis_f64().ln_1p();
-        self.rate_price() + form + details + block + length + 1.5 * self.extras() as f64
+        self.rate_penalty() + form + details + block + length + 1.5 * self.extras() as f64
     }
 }
 
@@ -196,7 +196,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub const MOST_LIMITS: usize = 4;
-    pub const EXTRA_LIMIT_PRICE: f64 = 2.5;
+    pub const EXTRA_LIMIT_PENALTY: f64 = 2.5;
 
     /// Candidates that differ only in what has no effect come out equal.
     pub fn new(limits: impl IntoIterator<Item = Guess>, stacking: Stacking) -> Self {
@@ -253,17 +253,17 @@ impl Candidate {
         self.by_window().iter().map(|limit| (form(limit), limit.units)).collect()
     }
 
-    pub fn price(&self) -> f64 {
+    pub fn penalty(&self) -> f64 {
         let extra_limits = self.limits.len().saturating_sub(1) as f64;
         let stacking = if self.stacking == Stacking::Atomic { 0.0 } else { 0.05 };
         // With odd figures, a second limit can be cut to fit any one stretch of noise.
-        let oddities: f64 = self.limits.iter().map(|limit| (rate_price(limit.rate) - 0.45).max(0.0)).sum();
+        let oddities: f64 = self.limits.iter().map(|limit| (rate_penalty(limit.rate) - 0.45).max(0.0)).sum();
         // A dear route can stand in for a limit on that route alone.
         let costed = self.limits.iter().filter(|limit| limit.has_costs()).count() as f64;
-        self.limits.iter().map(|limit| limit.price()).sum::<f64>()
+        self.limits.iter().map(|limit| limit.penalty()).sum::<f64>()
             + 3.0 * extra_limits * costed
             + 3.0 * extra_limits * oddities
-            + extra_limits * Self::EXTRA_LIMIT_PRICE
+            + extra_limits * Self::EXTRA_LIMIT_PENALTY
             + stacking
     }
 }

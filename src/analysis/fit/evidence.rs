@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use tiny_sort::stable::sort_by_key;
 
+use super::quantiles::Quantiles;
 use super::routes::Classes;
 use crate::engine::limiter::Instants;
 use crate::model::attempt::{Attempt, Side, Vantage};
@@ -13,8 +14,6 @@ use crate::model::policy::{Operation, OperationId};
 use crate::model::summary::Sharing;
 use crate::model::time::{Span, Time};
 
-/// Servers' clocks tick in milliseconds.
-const TICK: Span = Span::from_millis(1);
 /// Refusals and successes are each cut into blocks of at most this many, and every third block is held out.
 const LONGEST_BLOCK: usize = 8;
 
@@ -68,7 +67,7 @@ impl Sample {
     }
 
     pub fn instants(&self) -> Instants {
-        Instants { first: self.attempt.sent - TICK, last: self.at.max(self.attempt.sent + self.doubt) }
+        Instants { first: self.attempt.sent - Instants::TICK, last: self.at.max(self.attempt.sent + self.doubt) }
     }
 }
 
@@ -102,17 +101,17 @@ impl Evidence {
         };
         let mut attempts: Vec<&Attempt> = attempts.iter().filter(was_decided).filter(|one| !one.drilled).collect();
         sort_by_key(&mut attempts, |attempt| attempt.sent);
-        let latency = |outcome, share| {
-            let alike = attempts.iter().filter(|attempt| attempt.outcome == outcome);
-            quantile(alike.map(|attempt| attempt.latency()).collect(), share).unwrap_or_default()
-        };
+        let [refusals, successes] = [Outcome::Refused, Outcome::Success].map(|outcome| {
+            Quantiles::of(attempts.iter().filter(|one| one.outcome == outcome).map(|one| one.latency()).collect())
+        });
         // A refusal is answered as soon as it is decided, so its latency bounds how late decisions come.
-        let [fastest, delay, slowest] = [0.0, 0.6, 1.0].map(|share| latency(Outcome::Refused, share));
+        let [fastest, delay, slowest] = [0.0, 0.6, 1.0].map(|share| refusals.at(share).unwrap_or_default());
+        let [quick, usual, slow] = [0.1, 0.5, 0.9].map(|share| successes.at(share).unwrap_or_default());
         let way_there = if vantage.side == Side::Client { fastest.scaled(0.5) } else { Span::ZERO };
         // What the server spends on every success, it spends after deciding.
-        let (service, usual) = (latency(Outcome::Success, 0.1) - delay, latency(Outcome::Success, 0.5));
-        let slack = vantage.precision + TICK;
-        let is_slow = usual > delay.scaled(1.25) + TICK * 5;
+        let service = quick - delay;
+        let slack = vantage.precision + Instants::TICK;
+        let is_slow = usual > delay.scaled(1.25) + Instants::TICK * 5;
         let sample = |&attempt: &&Attempt| {
             let refused = attempt.outcome == Outcome::Refused;
             let late = attempt.latency() - if refused { Span::ZERO } else { service };
@@ -146,9 +145,8 @@ impl Evidence {
             alone.extend((!sample.refused && sample.attempt.sent > busy_until).then(|| sample.attempt.latency()));
             busy_until = busy_until.max(sample.attempt.answered);
         }
-        let has_queue = quantile(alone, 0.5).is_some_and(|alone| alone * 4 < usual);
-        let spread = latency(Outcome::Success, 0.9) - latency(Outcome::Success, 0.1);
-        let steady_latency = (spread * 10 < usual).then_some(usual - fastest);
+        let has_queue = Quantiles::of(alone).at(0.5).is_some_and(|alone| alone * 4 < usual);
+        let steady_latency = ((slow - quick) * 10 < usual).then_some(usual - fastest);
         let (doubt, shows_overlap) = (delay + slack, is_slow && usual > vantage.precision * 2);
         let is_coarse = vantage.precision >= Span::SECOND;
         Self {
@@ -252,7 +250,7 @@ impl Evidence {
     }
 
     /// How long each run of refusals lasted, from its first refusal to the next success.
-    pub fn outages(&self, sharing: Sharing) -> Vec<Span> {
+    pub fn outages(&self, sharing: Sharing) -> Quantiles {
         let mut began = vec![None; self.holders(sharing)];
         let ended = |sample: &Sample| {
             let began = &mut began[sample.holder(sharing)];
@@ -262,7 +260,7 @@ impl Evidence {
             }
             began.take().map(|began| sample.at - began)
         };
-        self.samples.iter().filter_map(ended).collect()
+        Quantiles::of(self.samples.iter().filter_map(ended).collect())
     }
 }
 
@@ -277,8 +275,8 @@ pub fn as_released(attempts: &[Attempt]) -> Option<Vec<Attempt>> {
         }
         *recent = *recent << 1 | u8::from(attempt.outcome == Outcome::Refused);
     }
-    let [usual, held] = latencies.map(|latencies| quantile(latencies, 0.5));
-    let usual = usual.filter(|&usual| held > Some(usual * 3 + TICK * 2))?;
+    let [usual, held] = latencies.map(|latencies| Quantiles::of(latencies).at(0.5));
+    let usual = usual.filter(|&usual| held > Some(usual * 3 + Instants::TICK * 2))?;
     let released = |one: &Attempt| Attempt {
         sent: if one.outcome == Outcome::Success { one.sent.max(one.answered - usual) } else { one.sent },
         ..*one
@@ -297,10 +295,4 @@ fn spread_within_ticks(samples: &mut [Sample], tick: Span) {
             sample.at = start + tick.scaled((place as f64 + 0.5) / count);
         }
     }
-}
-
-/// The span that `share` of the others do not pass.
-pub fn quantile(mut spans: Vec<Span>, share: f64) -> Option<Span> {
-    let place = (spans.len().checked_sub(1)? as f64 * share) as usize;
-    Some(*spans.select_nth_unstable(place).1)
 }

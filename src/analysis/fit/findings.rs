@@ -1,18 +1,15 @@
 //! Turns ranked candidates into what a reader needs: the best, its rivals, their ranges and the caveats.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
 use super::candidate::{Candidate, Form, Guess};
 use super::evidence::{Evidence, Sample};
-use super::misfit::STEADY_NETWORK;
-use super::round::count_price;
-use super::routes::RouteCosts;
+use super::quality::{may_be_an_outage, quality};
 use super::safe_rate::safe_rate;
 use super::search::Scored;
-use super::{CLOSE_SHARE, Fitted, api_file, misfit};
+use super::{Fitted, api_file};
 use crate::engine::limiter::Replay;
 use crate::model::attempt::{Attempt, Vantage};
 use crate::model::outcome::Outcome;
@@ -21,8 +18,6 @@ use crate::model::summary::{FitQuality, FitSummary, FittedLimit, FittedPolicy, S
 use crate::model::time::Span;
 
 const MOST_RIVALS: usize = 5;
-/// The most near misses of a fit in whole seconds, as a share of the rarer outcome.
-const MOST_UNFORESEEN: f64 = 0.25;
 const FEW_REFUSALS: usize = 5;
 const COARSE_TIMES: &str = "Times in whole seconds blur bursts and short windows; log milliseconds to sharpen them.";
 
@@ -33,13 +28,18 @@ pub fn conclude(
     evidence: &Evidence,
     ranked: &[Scored],
 ) -> Fitted {
-    let (quality, status) = (quality(evidence, ranked.first(), vantage), refusal_status(attempts));
+    let (refusals, successes) = (evidence.refusals() as u64, evidence.count(|sample| !sample.refused) as u64);
+    let (shut_out, status) = (shut_out(evidence), refusal_status(attempts));
+    let quality = match ranked.first() {
+        Some(best) if shut_out.is_none() => quality(best, evidence, vantage.precision),
+        _ if refusals == 0 => FitQuality::NoLimitSeen,
+        _ => FitQuality::NothingFits,
+    };
     let ranked = if quality == FitQuality::NothingFits { &[] } else { ranked };
     let mut families = IndexMap::<_, Vec<&Scored>>::new();
     for scored in ranked.iter().filter(|scored| fits_as_well(scored, &ranked[0])) {
         families.entry(scored.candidate.family()).or_default().push(scored);
     }
-    let (refusals, successes) = (evidence.refusals() as u64, evidence.count(|sample| !sample.refused) as u64);
     let mut policies = families.values().map(|family| {
         let policy = api_file::policy(&family[0].candidate, &evidence.classes, operations, status);
         // The figures are those of an audit with this policy.
@@ -52,6 +52,15 @@ pub fn conclude(
     });
     let (best, policy) = policies.next().unzip();
     let is_unsure = matches!(quality, FitQuality::Rough | FitQuality::NothingFits);
+    let notes = families.values().next().map_or_else(
+        || {
+            let barred = (shut_out.filter(|_| successes > 0)).map(|whose| {
+                format!("Most refusals are of {whose} that never succeeded, so that may be broken or barred.")
+            });
+            barred.into_iter().chain((evidence.is_coarse && refusals > 0).then(|| COARSE_TIMES.to_owned())).collect()
+        },
+        |family| caveats(family, evidence),
+    );
     let summary = FitSummary {
         quality,
         attempts: refusals + successes,
@@ -60,90 +69,11 @@ pub fn conclude(
         status,
         best,
         rivals: policies.take(MOST_RIVALS).map(|(rival, _)| rival).collect(),
-        notes: match families.values().next() {
-            Some(family) => caveats(family, evidence),
-            None => {
-                let coarse = (evidence.is_coarse && refusals > 0).then(|| COARSE_TIMES.to_owned());
-                shut_out(evidence)
-                    .filter(|_| successes > 0)
-                    .map(|whose| {
-                        format!("Most refusals are of {whose} that never succeeded, so that may be broken or barred.")
-                    })
-                    .into_iter()
-                    .chain(coarse)
-                    .collect()
-            }
-        },
+        notes,
         safe_rate: is_unsure.then(|| safe_rate(evidence)).flatten(),
         likely_status: None,
     };
     Fitted { policy, summary }
-}
-
-/// Measured against the errors of the dullest guess, that every attempt has the commoner outcome. A limit that is
-/// right also foresees where each run of refusals starts; one that only has the right rate does not.
-fn quality(evidence: &Evidence, best: Option<&Scored>, vantage: Vantage) -> FitQuality {
-    let refusals = evidence.refusals();
-    let Some(Scored { candidate, misfit, .. }) = best else {
-        return if refusals == 0 { FitQuality::NoLimitSeen } else { FitQuality::NothingFits };
-    };
-    if shut_out(evidence).is_some() {
-        return FitQuality::NothingFits;
-    }
-    let dullest = refusals.min(evidence.samples.len() - refusals) as f64;
-    let missed_starts = f64::from(misfit.unexplained_starts) / evidence.count(|one| one.starts_run).max(4) as f64;
-    let counts_strays = candidate.limits.len() > 1 && candidate.stacking != Stacking::Atomic;
-    let unforeseen = f64::from(misfit.unforeseen) / dullest;
-    // Whole seconds give a bucket's rate and size only roughly, unless each token takes longer.
-    let grain = |limit: &Guess| {
-        if limit.form == Form::Bucket && evidence.is_coarse { limit.rate.time_for(4) } else { limit.window() }
-    };
-    let is_blurred = candidate.limits.iter().any(|limit| !limit.is_cap() && grain(limit) < vantage.precision * 4);
-    let is_counted_success =
-        |one: &Sample| !one.refused && candidate.limits.iter().any(|limit| limit.units.of(one.class()) > 0);
-
-    // Some count fits any one outage, so only a plain window with a round one speaks for a quota.
-    let oddness = |limit: &Guess| match count_price(limit.capacity) {
-        _ if limit.is_bucket() || limit.counts_refused => 1.0,
-        // One route breaks far more often than it has a quota of its own.
-        price if limit.units != RouteCosts::ONE_EACH || limit.is_per_route => price.max(0.3),
-        price => price,
-    };
-    let oddness =
-        candidate.limits.iter().filter(|limit| may_be_an_outage(limit, evidence)).map(oddness).fold(0.0, f64::max);
-    let is_blurred = is_blurred || oddness > 0.2;
-    match (f64::from(misfit.errors()) / dullest, misfit.of_outcomes() / dullest, missed_starts) {
-        _ if oddness > 0.5 => FitQuality::NothingFits,
-        _ if misfit.contradicted as usize * 3 > evidence.count(is_counted_success) => FitQuality::NothingFits,
-        // Coarse times let nearly any limit pass without an outright error.
-        _ if evidence.is_coarse && unforeseen > MOST_UNFORESEEN => FitQuality::NothingFits,
-        (..CLOSE_SHARE, ..0.15, ..0.15) if !is_blurred => FitQuality::Close,
-        // With a cost for nearly every route, any limit fits roughly.
-        _ if candidate.limits.iter().any(|limit| limit.has_costs() && limit.units.choices > 3) => {
-            FitQuality::NothingFits
-        }
-        // Jitter excuses so much that the true limit forbids next to no success.
-        _ if evidence.jitter > STEADY_NETWORK
-            && !evidence.is_coarse
-            && f64::from(misfit.contradicted) > dullest * 0.01 + 1.0 =>
-        {
-            FitQuality::NothingFits
-        }
-        (..CLOSE_SHARE, ..0.4, _) => FitQuality::Rough,
-        (..0.08, ..0.4, _) if is_blurred => FitQuality::Rough,
-        (..0.25, ..0.4, _) if !counts_strays && misfit::leaves_only_strays(candidate, evidence) => FitQuality::Rough,
-        _ => FitQuality::NothingFits,
-    }
-}
-
-/// Whether the refusals of what a limit counts began only once, and it was never seen to fill again.
-fn may_be_an_outage(limit: &Guess, evidence: &Evidence) -> bool {
-    let counted = || evidence.samples.iter().filter(|sample| limit.units.of(sample.class()) > 0);
-    let Some(first) = counted().find(|sample| sample.refused).filter(|_| limit.window() > evidence.span()) else {
-        return false;
-    };
-    counted().filter(|sample| sample.starts_run).count() == 1
-        || counted().all(|sample| sample.refused || sample.at <= first.at + first.doubt)
 }
 
 /// What nearly all refusals have in common, if that never had a success. Some cost or limit fits any such log.
@@ -164,12 +94,16 @@ pub fn fits_as_well(rival: &Scored, best: &Scored) -> bool {
     parts(&rival.candidate) <= parts(&best.candidate) && rival.misfit.cost() <= cost + 0.6 + 0.5 * cost.sqrt()
 }
 
+/// The commonest, and of equals the lowest.
 fn refusal_status(attempts: &[Attempt]) -> u16 {
-    let mut counts = BTreeMap::<u16, u64>::new();
+    let mut counts = foldhash::HashMap::<u16, u64>::default();
     for status in attempts.iter().filter(|attempt| attempt.outcome == Outcome::Refused).filter_map(|one| one.status) {
         *counts.entry(status).or_default() += 1;
     }
-    counts.into_iter().min_by_key(|&(_, count)| Reverse(count)).map_or(Wire::default().status, |(status, _)| status)
+    counts
+        .into_iter()
+        .min_by_key(|&(status, count)| (Reverse(count), status))
+        .map_or(Wire::default().status, |(status, _)| status)
 }
 
 /// One limit of the first of a family, which is `policy`, with the ranges that the others span.

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::candidate::{Candidate, Guess};
 use super::evidence::Evidence;
-use super::misfit;
+use super::replay::CandidateReplay;
 use super::search::Scored;
 use crate::engine::limiter::{Instants, Limiter, Reading, Replay, Request};
 use crate::model::attempt::{Attempt, Caller};
@@ -55,9 +55,8 @@ impl Forecast {
         let limits = rates.limits.iter().map(|limit| limit.limit()).collect();
         let mut limiter = Limiter::new(&Policy { limits, stacking: rates.stacking, ..Policy::default() });
         let locking = rates.limits.iter().position(|limit| limit.block.is_some()).map(LimitId::new);
-        let mut replay = misfit::replay(&rates, evidence);
-        for (at, sample) in evidence.samples.iter().enumerate() {
-            misfit::read(&mut replay, &evidence.samples[at..], misfit::reach(&rates));
+        let mut replay = CandidateReplay::new(&rates, evidence);
+        for (sample, _) in &mut replay {
             match (sample.refused, limiter.assess(sample.at, request())) {
                 (true, Some(refusal)) => limiter.charge_refused(sample.at, request(), refusal.limit),
                 // Whatever it missed, a refusal has started its lock-out.
@@ -68,7 +67,7 @@ impl Forecast {
                 (false, _) => limiter.charge(sample.at, request()),
             }
         }
-        Self { rates, cap, weight, doubt: evidence.doubt, limiter, replay }
+        Self { rates, cap, weight, doubt: evidence.doubt, limiter, replay: replay.replay }
     }
 
     pub fn limits(&self) -> &[Guess] {

@@ -6,7 +6,8 @@
 
 use super::candidate::{Candidate, Form, Guess};
 use super::evidence::{Evidence, Portion, Sample};
-use crate::engine::limiter::{Claims, Confidence, Instants, Reading, Replay};
+use super::replay::CandidateReplay;
+use crate::engine::limiter::{Confidence, Instants, Reading};
 use crate::model::policy::Stacking;
 use crate::model::summary::Sharing;
 use crate::model::time::Span;
@@ -17,8 +18,8 @@ const NEAR_MISS_COSTS: (f64, f64) = (0.4, 0.15);
 const COARSE_NEAR_MISS_COSTS: (f64, f64) = (0.15, 0.15);
 /// The cost of disagreeing with every announced wait. Servers' waits are often wrong, so they only break ties.
 const WAITS_COST: f64 = 1.5;
+/// See [`Misfit::weighed`].
 const CONTRADICTION_SURCHARGE: f64 = 2.0;
-const MOST_OVERTAKING: usize = 64;
 /// How far off the likeliest instants are, and how far in whole seconds, where only their order places them.
 const LIKELIEST: Span = Span::from_micros(500);
 const COARSE_LIKELIEST: Span = Span::from_millis(120);
@@ -27,10 +28,12 @@ const COARSE_LIKELIEST: Span = Span::from_millis(120);
 const COARSE_FOR_A_BUCKET: Span = Span::from_millis(250);
 /// With less jitter than this, the likeliest instants are near the true ones.
 pub const STEADY_NETWORK: Span = Span::from_millis(5);
+/// A candidate is held against the best at this many points, so that a hopeless one is given up early.
 const CHECKPOINTS: usize = 16;
 
 /// The cost so far at each checkpoint of the evidence.
 pub type RunningCost = [f32; CHECKPOINTS];
+pub const UNBOUNDED: RunningCost = [f32::INFINITY; CHECKPOINTS];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Misfit {
@@ -78,7 +81,7 @@ impl Misfit {
     }
 
     pub fn of(candidate: &Candidate, evidence: &Evidence, part: Portion) -> Self {
-        Self::within(candidate, evidence, part, &[f32::INFINITY; CHECKPOINTS]).unwrap_or_default()
+        Self::within(candidate, evidence, part, &UNBOUNDED).unwrap_or_default()
     }
 
     /// Counts the samples of `part`, while the budgets follow them all.
@@ -92,20 +95,18 @@ impl Misfit {
         // Only a limit that has earned its place gets the benefit of the doubt, for its figures.
         let is_excused = part == Portion::All && !evidence.is_coarse;
         let excused = 1.0 - STEADY_NETWORK.secs_f64() / evidence.jitter.max(STEADY_NETWORK).secs_f64();
-        let (mut misfit, mut loose) =
-            (Self { excused: if is_excused { excused } else { 0.0 }, ..Self::default() }, replay(candidate, evidence));
-        let reach = reach(candidate);
+        let mut misfit = Self { excused: if is_excused { excused } else { 0.0 }, ..Self::default() };
+        let loose = CandidateReplay::new(candidate, evidence);
         let (off, costs) = match evidence.is_coarse {
-            true => (coarse_likeliest(candidate).min(reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS),
+            true => (coarse_likeliest(candidate).min(loose.reach.scaled(0.25)), COARSE_NEAR_MISS_COSTS),
             false => (LIKELIEST, NEAR_MISS_COSTS),
         };
         // That much doubt leaves few causes sure. Only these can lose track altogether, and then allow for anything.
         let can_lose_track =
             candidate.stacking != Stacking::Atomic || candidate.limits.iter().any(|limit| limit.form == Form::FIXED);
         let must_be_sure = !evidence.is_coarse || can_lose_track;
-        let (mut tight, mut has_missed) = (loose.clone(), vec![false; evidence.holders(Sharing::Key)]);
-        for (at, sample) in evidence.samples.iter().enumerate() {
-            let reading = read(&mut loose, &evidence.samples[at..], reach);
+        let (mut tight, mut has_missed) = (loose.replay.clone(), vec![false; evidence.holders(Sharing::Key)]);
+        for (at, (sample, reading)) in loose.enumerate() {
             let likeliest = Instants { first: sample.at - off, last: sample.at + off };
             let tight_reading = tight.observe_within(&sample.attempt, likeliest, std::iter::empty());
             let has_missed = &mut has_missed[sample.holder(Sharing::Key)];
@@ -159,52 +160,4 @@ fn coarse_likeliest(candidate: &Candidate) -> Span {
         }
         _ => COARSE_LIKELIEST,
     }
-}
-
-/// The candidate's budgets, unspent.
-pub fn replay(candidate: &Candidate, evidence: &Evidence) -> Replay {
-    let limits = candidate.limits.iter().map(|guess| {
-        let (limit, units) = (guess.limit(), (0..evidence.classes.count()).map(|class| guess.units.of(class)));
-        (Claims::with_units(&limit, units), limit)
-    });
-    Replay::of(candidate.stacking, limits)
-}
-
-/// How far a decision may be moved. A window much shorter than the doubt would otherwise explain every refusal.
-pub fn reach(candidate: &Candidate) -> Span {
-    let windows = candidate.limits.iter().filter(|limit| !limit.is_cap()).map(|limit| limit.window());
-    windows.min().map_or(Span::DAY, |shortest| shortest.scaled(0.6))
-}
-
-/// Gives the replay the first of `samples`.
-pub fn read(replay: &mut Replay, samples: &[Sample], reach: Span) -> Reading {
-    let (at, Instants { first, last }) = (samples[0].at, samples[0].instants());
-    let when = Instants { first: first.max(at - reach), last: last.min(at + reach) };
-    let later = samples[1..].iter().take(MOST_OVERTAKING).map(|later| &later.attempt);
-    replay.observe_within(&samples[0].attempt, when, later)
-}
-
-/// For each sample, whether it is a refusal that `held` does not explain.
-pub fn left_open(held: &Candidate, evidence: &Evidence) -> Vec<bool> {
-    let (mut replay, reach) = (replay(held, evidence), reach(held));
-    (0..evidence.samples.len())
-        .map(|at| read(&mut replay, &evidence.samples[at..], reach) == Reading::Unexplained)
-        .collect()
-}
-
-/// Whether the refusals that a candidate leaves come about as often with its budgets empty as with them nearly full.
-/// Those of several servers, or of a budget that others spend, do not: the candidate is then only their average.
-pub fn leaves_only_strays(candidate: &Candidate, evidence: &Evidence) -> bool {
-    let (mut replay, reach) = (replay(candidate, evidence), reach(candidate));
-    let (mut refused, mut all) = ([0.0; 2], [0.0; 2]);
-    for (at, sample) in evidence.samples.iter().enumerate() {
-        let reading = read(&mut replay, &evidence.samples[at..], reach);
-        if matches!(reading, Reading::Agreed | Reading::Unexplained) {
-            let mut levels = replay.levels(&sample.attempt);
-            let half = usize::from(levels.any(|(limit, level)| level * 2 >= candidate.limits[limit.index()].capacity));
-            refused[half] += f64::from(sample.refused);
-            all[half] += 1.0;
-        }
-    }
-    refused[0] > 0.0 && refused[0] * all[1] * 3.0 >= refused[1] * all[0]
 }

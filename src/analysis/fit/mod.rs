@@ -11,6 +11,9 @@ mod forecast;
 mod misfit;
 mod neighbours;
 mod parts;
+mod quality;
+mod quantiles;
+mod replay;
 mod round;
 mod routes;
 mod safe_rate;
@@ -26,6 +29,7 @@ pub(crate) use candidate::{Candidate, Form, Guess};
 use evidence::{Evidence, Portion};
 pub(crate) use forecast::Forecast;
 use misfit::Misfit;
+use quality::CLOSE_SHARE;
 use search::{CandidateSearch, Scored};
 
 use crate::model::attempt::{Attempt, Vantage};
@@ -36,11 +40,9 @@ use crate::model::words::count;
 
 /// The most work of one search, in samples swept: for each sample, and in all.
 const STEPS: (usize, usize) = (45_000, 120_000_000);
-/// A close fit gets less than this share of the rarer outcome wrong.
-const CLOSE_SHARE: f64 = 0.05;
-/// With more wrong than this, parts of the log are fitted apart, each with less work.
+/// With more than this share of the rarer outcome wrong, parts of the log are fitted apart, each with less work.
 const CLEAN_SHARE: f64 = 0.02;
-const PART_THRIFT: usize = 4;
+const PART_WORK_DIVISOR: usize = 4;
 /// A fit is loose if it gets more than this share of the rarer outcome wrong.
 const LOOSE_SHARE: f64 = 0.06;
 /// A limit that opened and closed this often has been met more than once.
@@ -69,8 +71,8 @@ impl Fitted {
         fit.notes.extend(fit.safe_rate.map(|_| "The safe rate comes from that part alone.".to_owned()));
         let Some(best) = &mut fit.best else { return };
         (best.unexplained, best.contradicted) = (audit.unexplained, audit.contradicted);
-        let dullest = whole.throttled.min(attempts - whole.throttled) as f64;
-        if fit.quality == FitQuality::Close && (best.unexplained + best.contradicted) as f64 >= dullest * CLOSE_SHARE {
+        let rarer = whole.throttled.min(attempts - whole.throttled) as f64;
+        if fit.quality == FitQuality::Close && (best.unexplained + best.contradicted) as f64 >= rarer * CLOSE_SHARE {
             fit.quality = FitQuality::Rough;
             fit.notes.push("The rest fits less well: the limits may have changed. Audit it apart.".to_owned());
         }
@@ -78,7 +80,7 @@ impl Fitted {
 
     /// No limit is named for a whole log whose parts each fit another one far better. It takes what [`fit`] did.
     pub fn unless_parts_differ(self, attempts: &[Attempt], operations: &[Operation], vantage: Vantage) -> Self {
-        let of_part = |part: &[Attempt]| fit_with_thrift(part, operations, vantage, &[], PART_THRIFT).summary;
+        let of_part = |part: &[Attempt]| fit_within(part, operations, vantage, &[], PART_WORK_DIVISOR).summary;
         let is_in_doubt = parts::error_share(&self.summary) > CLEAN_SHARE;
         let Some(note) = is_in_doubt.then(|| parts::disagreement(attempts, &self.summary, of_part)).flatten() else {
             return self;
@@ -98,20 +100,20 @@ impl Fitted {
 /// Fits limits to attempts in the order that they were sent, each to one of `operations` unless there are none.
 /// `seeds` are tried too, and get no favour.
 pub(crate) fn fit(attempts: &[Attempt], operations: &[Operation], vantage: Vantage, seeds: &[Candidate]) -> Fitted {
-    fit_with_thrift(attempts, operations, vantage, seeds, 1)
+    fit_within(attempts, operations, vantage, seeds, 1)
 }
 
-/// With a `thrift` of 3, in a third of the usual work.
-fn fit_with_thrift(
+/// With a `work_divisor` of 3, in a third of the usual work.
+fn fit_within(
     attempts: &[Attempt],
     operations: &[Operation],
     vantage: Vantage,
     seeds: &[Candidate],
-    thrift: usize,
+    work_divisor: usize,
 ) -> Fitted {
     let read_as = |reading: &[Attempt]| {
         let evidence = Evidence::new(reading, operations, vantage);
-        let ranked = rank(&evidence, seeds, steps(&evidence) / thrift);
+        let ranked = rank(&evidence, seeds, steps(&evidence) / work_divisor);
         let fitted = findings::conclude(attempts, operations, vantage, &evidence, &ranked);
         let is_round = ranked.first().is_some_and(|best| best.candidate.limits.iter().all(|limit| limit.is_round()));
         ((fitted.summary.quality == FitQuality::Close, is_round), fitted)
@@ -144,18 +146,18 @@ fn rank(evidence: &Evidence, seeds: &[Candidate], steps: usize) -> Vec<Scored> {
         return Vec::new();
     }
     let trained = views::search(evidence, Portion::Training, seeds, steps);
-    let earned = |size| {
-        let mut ranked = trained.ranked(size);
-        ranked.truncate(MOST_CARRIED);
+    let by_size: Vec<_> = (0..=Candidate::MOST_LIMITS).map(|size| trained.ranked(size)).collect();
+    let earned = |size: usize| {
+        let ranked = &by_size[size][..by_size[size].len().min(MOST_CARRIED)];
         // Where the training part cannot choose between candidates, the held-out part may.
         let contends = |one: &&Scored| findings::fits_as_well(one, &ranked[0]);
         let is_proven = |one: &&Scored| {
-            let simpler = trained.ranked(one.candidate.limits.len() - 1).into_iter().next();
-            earns_its_place(&one.candidate, simpler.map(|simpler| simpler.candidate), evidence)
+            let simpler = by_size[one.candidate.limits.len() - 1].first();
+            earns_its_place(&one.candidate, simpler.map(|simpler| &simpler.candidate), evidence)
         };
         let proven = ranked.iter().filter(contends).find(is_proven)?;
         let size = proven.candidate.limits.len();
-        Some((size, ranked.into_iter().map(|one| one.candidate).filter(|one| one.limits.len() <= size).collect()))
+        Some((size, ranked.iter().map(|one| one.candidate.clone()).filter(|one| one.limits.len() <= size).collect()))
     };
     let Some((size, starts)) = (1..=Candidate::MOST_LIMITS).rev().find_map(earned) else { return Vec::new() };
     let mut search = CandidateSearch::new(evidence, Portion::All, evidence.sharings(), steps / 4);
@@ -165,27 +167,26 @@ fn rank(evidence: &Evidence, seeds: &[Candidate], steps: usize) -> Vec<Scored> {
 
 /// Whether, on the outcomes that were held out, each limit removes at least half of the errors that the others leave.
 /// The same goes for the whole, against the best candidate that is `simpler`.
-fn earns_its_place(candidate: &Candidate, simpler: Option<Candidate>, evidence: &Evidence) -> bool {
+fn earns_its_place(candidate: &Candidate, simpler: Option<&Candidate>, evidence: &Evidence) -> bool {
     let errors = |candidate: &Candidate| Misfit::of(candidate, evidence, Portion::HeldOut).of_outcomes();
     let own = errors(candidate);
     // Where the truth is outside the models, a further limit can always soak up some of what is left.
     let refused = evidence.count(|sample| sample.refused && Portion::HeldOut.holds(sample));
-    let dullest = refused.min(evidence.count(|sample| Portion::HeldOut.holds(sample)) - refused);
-    let is_loose = candidate.limits.len() > 1 && own > dullest as f64 * LOOSE_SHARE + 1.0;
+    let rarer = refused.min(evidence.count(|sample| Portion::HeldOut.holds(sample)) - refused);
+    let is_loose = candidate.limits.len() > 1 && own > rarer as f64 * LOOSE_SHARE + 1.0;
     let to_beat = own * if is_loose { 5.0 } else { 2.0 };
     // Where limits count refusals, each that is unexplained helps to explain the next.
-    if (is_loose && candidate.stacking != Stacking::Atomic)
-        || simpler.is_some_and(|simpler| errors(&simpler) <= to_beat)
+    if (is_loose && candidate.stacking != Stacking::Atomic) || simpler.is_some_and(|simpler| errors(simpler) <= to_beat)
     {
         return false;
     }
-    let open = misfit::left_open(candidate, evidence);
+    let open = replay::left_open(candidate, evidence);
     candidate.limits.iter().enumerate().all(|(index, limit)| {
         let others = candidate.without(index);
         // Stacked in the same way, since that alone changes what the rest allow for.
         errors(&others).min(errors(&Candidate { stacking: candidate.stacking, ..others.clone() })) > to_beat
             && (limit.is_round() || {
-                let open_without = misfit::left_open(&others, evidence);
+                let open_without = replay::left_open(&others, evidence);
                 was_met_again(limit, &evidence.keeping(|at, _| open_without[at] && !open[at]))
             })
     })

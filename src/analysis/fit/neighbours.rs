@@ -1,8 +1,9 @@
 //! The candidates that are one small change from another.
 
 use super::candidate::{Candidate, Form, Guess};
-use super::evidence::{Evidence, quantile};
+use super::evidence::Evidence;
 use super::round;
+use super::routes::has_class;
 use crate::model::policy::{Anchor, Stacking};
 use crate::model::summary::Sharing;
 use crate::model::time::{Rate, Span};
@@ -30,11 +31,11 @@ impl<'a> Neighbourhood<'a> {
         let periods = round::periods(evidence.span().max(Span::SECOND));
         // A lock-out ends before the next success, so it is a little shorter than the shorter outages.
         let outages = evidence.outages(sharings[0]);
-        let longest = [0.1, 0.5, 0.9].into_iter().filter_map(|share| quantile(outages.clone(), share));
+        let longest = [0.1, 0.5, 0.9].into_iter().filter_map(|share| outages.at(share));
         let under =
             |longest: Span| periods.iter().rev().filter(move |&&block| block <= longest + evidence.doubt).take(2);
         let mut blocks: Vec<Span> = longest.flat_map(under).copied().collect();
-        blocks.sort_unstable();
+        tiny_sort::unstable::sort(&mut blocks);
         blocks.dedup();
         Self { evidence, periods, blocks, sharings }
     }
@@ -108,7 +109,7 @@ impl<'a> Neighbourhood<'a> {
         let classes = &self.evidence.classes;
         let change = |set: u32| {
             let own = limit.units.of(set.trailing_zeros() as usize);
-            let with = |cost| classes.units(|class| if set >> class & 1 == 1 { cost } else { limit.units.of(class) });
+            let with = |cost| classes.units(|class| if has_class(set, class) { cost } else { limit.units.of(class) });
             let others = [own + 1, own + 2, own.saturating_sub(1), own * 2].into_iter().filter(|_| limit.has_costs());
             [0, 1].into_iter().chain(others).map(with).collect::<Vec<_>>()
         };

@@ -5,7 +5,7 @@ use tiny_sort::stable::sort_by_key;
 
 use crate::model::attempt::{Attempt, KeyId};
 use crate::model::outcome::Outcome;
-use crate::model::summary::{FitQuality, FitSummary};
+use crate::model::summary::{FitQuality, FitSummary, FittedPolicy};
 
 /// A part with fewer refusals or successes than this fits too many policies.
 const FEWEST: usize = 50;
@@ -31,17 +31,17 @@ pub fn disagreement(
     let own_policy = |part: &[Attempt]| {
         let own =
             fitted(part).filter(|own| own.quality == FitQuality::Close && error_share(own) * 3.0 < error_share(whole));
-        Some(own?.best?.to_string())
+        own?.best
     };
     // The end begins with budgets that are already spent, and so with refusals that nothing explains.
-    let end_policy = |part: &[Attempt]| {
-        let own = fitted(part)?.best.filter(|own| own.contradicted as usize * 100 <= rarer_outcome(part))?;
-        Some(own.to_string())
-    };
+    let end_policy =
+        |part: &[Attempt]| fitted(part)?.best.filter(|own| own.contradicted as usize * 100 <= rarer_outcome(part));
+    // The end is fitted only roughly, so nothing but its first limit's figure is trusted to show a change.
+    let allowance = |policy: &FittedPolicy| policy.limits.first().map(|limit| (limit.rate, limit.concurrent));
     let part = attempts.len() * 2 / 5;
     if let Some(first) = own_policy(&attempts[..part])
         && let Some(last) = end_policy(&attempts[attempts.len() - part..])
-        && first.split(' ').next() != last.split(' ').next()
+        && allowance(&first) != allowance(&last)
     {
         return Some(format!(
             "The limits seem to have changed: the start fits {first}, and the end roughly {last}. Audit each apart."
@@ -55,8 +55,9 @@ pub fn disagreement(
     let which = if rarer_outcome(other) == 0 {
         format!("one fits {} by itself, and the others do not", own_policy(one)?)
     } else {
-        let one = own_policy(one)?;
-        format!("one fits {one}, and another {}", own_policy(other).filter(|other| *other != one)?)
+        // The sentence must not name two policies that read the same.
+        let one = own_policy(one)?.to_string();
+        format!("one fits {one}, and another {}", own_policy(other).filter(|other| other.to_string() != one)?)
     };
     Some(format!("The limits seem to differ by key: {which}. Audit each key's requests apart."))
 }

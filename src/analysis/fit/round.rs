@@ -1,6 +1,6 @@
 //! The numbers that people choose for limits, and what an odd one costs a candidate.
 //!
-//! A price is in the units of a replay's cost: 1 is one outcome predicted wrongly.
+//! A penalty is in the units of a replay's cost: 1 is one outcome predicted wrongly.
 
 use crate::model::time::{Rate, Span};
 
@@ -23,11 +23,11 @@ pub fn periods(span: Span) -> Vec<Span> {
     let longest = USUAL_PERIODS.into_iter().find(|&period| period > span).unwrap_or(Span::DAY);
     let all = USUAL_PERIODS.into_iter().chain(familiar_periods()).chain(others);
     let mut periods: Vec<Span> = all.filter(|&period| period <= span * 2 || period == longest).collect();
-    periods.sort_unstable();
+    tiny_sort::unstable::sort(&mut periods);
     periods
 }
 
-pub fn count_price(count: u64) -> f64 {
+pub fn count_penalty(count: u64) -> f64 {
     let mut digits = count.max(1);
     while digits.is_multiple_of(10) {
         digits /= 10;
@@ -41,21 +41,21 @@ pub fn count_price(count: u64) -> f64 {
     }
 }
 
-pub fn period_price(period: Span) -> f64 {
+pub fn period_penalty(period: Span) -> f64 {
     let whole = |unit: Span| period.nanos().is_multiple_of(unit.nanos()).then(|| period.nanos() / unit.nanos());
     if USUAL_PERIODS.contains(&period) {
         0.0
     } else if familiar_periods().any(|familiar| familiar == period) {
         0.15
     } else if let Some(count) = whole(Span::MINUTE).or(whole(Span::SECOND)) {
-        0.3 + count_price(count)
+        0.3 + count_penalty(count)
     } else {
-        0.7 + 2.0 * count_price(period.nanos())
+        0.7 + 2.0 * count_penalty(period.nanos())
     }
 }
 
-pub fn rate_price(rate: Rate) -> f64 {
-    count_price(rate.count()) + period_price(rate.period())
+pub fn rate_penalty(rate: Rate) -> f64 {
+    count_penalty(rate.count()) + period_penalty(rate.period())
 }
 
 /// The whole number from `low` to `high` that ends in most zeros.
@@ -74,7 +74,7 @@ pub fn roundest_rate(low: f64, high: f64) -> Option<Rate> {
     let whole_seconds = familiar_periods().filter(|&period| period > Span::SECOND);
     (USUAL_PERIODS.into_iter().chain(whole_seconds).chain([7, 8, 9].map(Span::from_secs)))
         .filter_map(|period| Rate::new(roundest_count(low * period.secs_f64(), high * period.secs_f64())?, period))
-        .map(|rate| (rate_price(rate) + 0.01 * (rate.count() as f64).log10(), rate))
+        .map(|rate| (rate_penalty(rate) + 0.01 * (rate.count() as f64).log10(), rate))
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, rate)| rate)
 }

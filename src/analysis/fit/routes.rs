@@ -6,6 +6,7 @@ use http::Method;
 use indexmap::IndexSet;
 use tiny_sort::stable::sort_by_key;
 
+use crate::analysis::distinct::distinct;
 use crate::model::attempt::Attempt;
 use crate::model::policy::Operation;
 
@@ -81,14 +82,14 @@ impl Classes {
     }
 
     /// The sets that a limit may well treat alike: the writes, the reads, each method, and each of `singles`.
-    pub fn groups(&self, singles: impl Iterator<Item = usize>) -> IndexSet<ClassSet> {
+    pub fn groups(&self, singles: impl Iterator<Item = usize>) -> Vec<ClassSet> {
         let with = |wanted: &dyn Fn(&Option<Method>) -> bool| -> ClassSet {
             self.methods.iter().enumerate().map(|(class, method)| u32::from(wanted(method)) << class).sum()
         };
         let writes = [false, true].map(|safe| with(&|method| method.as_ref().is_some_and(Method::is_safe) == safe));
         let methods = self.methods.iter().map(|own| with(&|method| method == own));
         let sets = writes.into_iter().chain(methods).chain(singles.map(|class| 1 << class));
-        sets.filter(|set| (1..self.count()).contains(&(set.count_ones() as usize))).collect()
+        distinct(sets.filter(|set| (1..self.count()).contains(&(set.count_ones() as usize))))
     }
 
     /// About the same proportions with the busiest route at one unit, if that is dear.
@@ -110,9 +111,8 @@ impl Classes {
         }
         let alike = |units: &u8| used.iter().filter(|&other| other == units).count();
         let exceptions = used.len() - used.iter().map(alike).max()?;
-        let by_method: IndexSet<_> = self.methods.iter().zip(used).collect();
-        let follows_methods = by_method.len() == self.methods.iter().collect::<IndexSet<_>>().len();
-        let values = used.iter().collect::<IndexSet<_>>().len();
+        let follows_methods = distinct(self.methods.iter().zip(used)).len() == distinct(&self.methods).len();
+        let values = distinct(used).len();
         let choices = if follows_methods { values - 1 } else { exceptions } + usize::from(least > 1);
         Some(RouteCosts { by_class, choices: choices as u8 })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::evidence::{Evidence, Sample, quantile};
+use super::evidence::{Evidence, Sample};
 use crate::model::summary::Sharing;
 use crate::model::time::{Rate, Span};
 
@@ -20,7 +20,7 @@ pub fn safe_rate(evidence: &Evidence) -> Option<Rate> {
     let span = Some(later.last()?.at - later[0].at).filter(|&span| span * 5 >= evidence.span())?;
     let parts = [later, &later[later.len() / 2..]].into_iter().filter_map(|part| kept_up(evidence, part));
     let kept_up = parts.reduce(f64::min)? * MARGIN;
-    let outage = quantile(evidence.outages(Sharing::Key), 0.9)?;
+    let outage = evidence.outages(Sharing::Key).at(0.9)?;
 
     let periods = PERIODS_S.map(Span::from_secs).into_iter().filter(|&period| outage <= period && period * 3 <= span);
     let rate = |period: Span| {

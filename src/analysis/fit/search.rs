@@ -3,30 +3,31 @@
 //! It sweeps single limits, then holds the best ones and sweeps another beside them, alternating.
 //! Each promising result is improved by small changes until none helps.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use tiny_sort::stable::{sort_by, sort_by_key};
 
 use super::candidate::{Candidate, Guess};
 use super::evidence::{Evidence, Portion};
-use super::misfit::{Misfit, RunningCost};
+use super::misfit::{Misfit, RunningCost, UNBOUNDED};
 use super::neighbours::Neighbourhood;
 use super::sweep::{COSTS_MUST_LEAVE, LimitSweep, Proposal};
+use crate::analysis::distinct::is_first;
 use crate::model::policy::Stacking;
 use crate::model::summary::Sharing;
 
 /// A candidate whose score is worse than another's by more than this is not worth replaying to the end.
 const HOPELESS: f64 = 6.0;
-/// Noise lets any added freedom remove some share of the errors, so prices grow with them.
-const PRICE_PER_ERROR: f64 = 0.06;
+/// Noise lets any added freedom remove some share of the errors, so penalties grow with them.
+const PENALTY_PER_ERROR: f64 = 0.06;
 /// A full queue looks like a cap on requests in flight, but the rate at which it drains is the limit.
 /// And where every answer takes the same time, a cap looks like a window of that length.
-const LOOKALIKE_PRICE: f64 = 4.0;
+const LOOKALIKE_PENALTY: f64 = 4.0;
 /// For each sample. In whole seconds a slightly odd figure always fits a little better than the true one.
-const COARSE_ODDNESS_PRICE: f64 = 0.006;
-const POLISHED_PER_SWEEP: usize = 5;
+const COARSE_ODDNESS_PENALTY: f64 = 0.006;
+const REFINED_PER_SWEEP: usize = 5;
 const FIRST_HOLDS: usize = 3;
 const MOST_SWEEPS: usize = 10;
-const MOST_POLISH_ROUNDS: usize = 25;
+const MOST_REFINING_ROUNDS: usize = 25;
 /// What making a candidate costs, and replaying one sample under one limit, in the steps of a sweep.
 const STEPS_PER_CANDIDATE: usize = 100;
 const STEPS_PER_SAMPLE: usize = 8;
@@ -36,7 +37,7 @@ const STEPS_PER_SAMPLE: usize = 8;
 pub struct Scored {
     pub candidate: Candidate,
     pub misfit: Misfit,
-    /// The misfit and the candidate's price together. Lower is better.
+    /// The misfit and the candidate's penalty together. Lower is better.
     pub score: f64,
 }
 
@@ -48,6 +49,12 @@ impl Scored {
     }
 }
 
+pub fn first_of_each_family(mut scored: Vec<Scored>) -> Vec<Scored> {
+    let mut families = Vec::new();
+    scored.retain(|one| is_first(&mut families, one.candidate.family()));
+    scored
+}
+
 /// One search of one part of the evidence.
 pub struct CandidateSearch<'a> {
     evidence: &'a Evidence,
@@ -55,7 +62,7 @@ pub struct CandidateSearch<'a> {
     neighbourhood: Neighbourhood<'a>,
     /// Every candidate that was replayed to the end, and the bound at which each other one was given up.
     tried: IndexMap<Candidate, Result<Misfit, f32>, foldhash::fast::RandomState>,
-    polished: IndexSet<Candidate>,
+    refined: Vec<Candidate>,
     best_score: f64,
     steps_left: usize,
 }
@@ -64,15 +71,7 @@ impl<'a> CandidateSearch<'a> {
     /// `steps` bounds the work.
     pub fn new(evidence: &'a Evidence, part: Portion, sharings: Vec<Sharing>, steps: usize) -> Self {
         let (neighbourhood, tried) = (Neighbourhood::new(evidence, sharings), IndexMap::default());
-        Self {
-            evidence,
-            part,
-            neighbourhood,
-            tried,
-            polished: IndexSet::new(),
-            best_score: f64::MAX,
-            steps_left: steps,
-        }
+        Self { evidence, part, neighbourhood, tried, refined: Vec::new(), best_score: f64::MAX, steps_left: steps }
     }
 
     pub const fn grant(&mut self, steps: usize) {
@@ -83,69 +82,71 @@ impl<'a> CandidateSearch<'a> {
         self.ranked(Candidate::MOST_LIMITS).into_iter().next()
     }
 
-    /// Searches from nothing, and from `seeds`.
-    pub fn explore(&mut self, seeds: &[Candidate]) {
-        let for_polishing = self.steps_left / 4;
-        let (mut singles, starts) = self.extend(&Candidate::default());
+    pub fn sweep(&self, held: &Candidate) -> LimitSweep<'a> {
+        LimitSweep::new(self.evidence, self.part, held, self.neighbourhood.sharings.clone())
+    }
+
+    /// Searches from the `first` sweep, which holds no limit, and from `seeds`.
+    pub fn explore(&mut self, first: LimitSweep<'_>, seeds: &[Candidate]) {
+        let for_refining = self.steps_left / 4;
+        let (mut singles, starts) = self.extend(&Candidate::default(), first);
         // The best single limit is often a compromise between two true ones, so those that forbid least are held too.
-        let mut forms = IndexSet::new();
+        let mut forms = Vec::new();
         let plain = singles.iter().find(|one| !one.needs_block && !one.limit.has_costs());
         let to_beat = plain.map_or(f64::MAX, |plain| plain.score * COSTS_MUST_LEAVE);
         singles.retain(|proposal| !proposal.limit.has_costs() || proposal.score < to_beat);
         // Counting its refusals lets one limit stand in for two, so some of each kind are held.
-        singles.retain(|one| !one.needs_block && forms.insert((one.limit.form, one.limit.counts_refused)));
+        singles.retain(|one| !one.needs_block && is_first(&mut forms, (one.limit.form, one.limit.counts_refused)));
         let uncounting = singles.iter().filter(|one| !one.limit.counts_refused).take(FIRST_HOLDS);
-
         let first_holds =
             singles.iter().take(1).chain(uncounting).flat_map(|single| Candidate::default().adding(single.limit));
-        let (first_holds, mut held): (Vec<_>, _) = (first_holds.collect(), IndexSet::new());
-        // Polishing is wasted while limits are missing, so the sweeps' results are first piled up as they are.
-        let mut piles = vec![starts];
+        let (first_holds, mut held): (Vec<_>, _) = (first_holds.collect(), Vec::new());
+        // Refining is wasted while limits are missing, so the sweeps' results are first kept as they are.
+        let mut batches = vec![starts];
         for first in &first_holds[..first_holds.len().min(2)] {
-            let mut next = self.score(first, &[f32::INFINITY; _]).filter(|_| !held.contains(first));
+            let mut next = self.score(first, &UNBOUNDED).filter(|_| !held.contains(first));
             while let Some(hold) = next.take().filter(|hold| self.can_grow(hold) && hold.misfit.unexplained > 2) {
-                let (_, starts) = self.extend(&hold.candidate);
+                let (_, starts) = self.extend(&hold.candidate, self.sweep(&hold.candidate));
                 next = starts.first().filter(|grown| grown.score < hold.score * 0.8).cloned();
-                piles.push(starts);
-                held.insert(hold.candidate);
+                batches.push(starts);
+                is_first(&mut held, hold.candidate);
             }
         }
         // Sweeps over many routes can use up all the steps.
-        self.steps_left = self.steps_left.max(for_polishing);
-        // Small candidates are the cheapest to polish, and a good one spares the work on the large.
-        sort_by_key(&mut piles, |starts| starts.first().map(|start| start.candidate.limits.len()));
-        piles.into_iter().for_each(|starts| self.polish_best(starts));
+        self.steps_left = self.steps_left.max(for_refining);
+        // Small candidates are the cheapest to refine, and a good one spares the work on the large.
+        sort_by_key(&mut batches, |starts| starts.first().map(|start| start.candidate.limits.len()));
+        batches.into_iter().for_each(|starts| self.refine_best(starts));
         self.improve(seeds.to_vec());
         while held.len() < MOST_SWEEPS && self.steps_left > 0 {
             let Some(best) = self.best() else { return };
             let size = best.candidate.limits.len();
             // With odd figures, a stack can fit perfectly and be wrong.
             let is_odd = size > 1 && !best.candidate.limits.iter().all(|limit| limit.is_round());
-            if best.score <= Candidate::EXTRA_LIMIT_PRICE || best.misfit.cost() < 0.5 && size > 1 && !is_odd {
+            if best.score <= Candidate::EXTRA_LIMIT_PENALTY || best.misfit.cost() < 0.5 && size > 1 && !is_odd {
                 return;
             }
             let parts = (0..size).filter(|_| size > 1).map(|index| best.candidate.without(index));
             let whole = self.can_grow(&best).then(|| best.candidate.clone());
             let first_holds = first_holds.iter().filter(|_| is_odd || size < 3 && best.misfit.errors() > 0).cloned();
             let Some(next) = parts.chain(whole).chain(first_holds).find(|hold| !held.contains(hold)) else { return };
-            let (_, mut starts) = self.extend(&next);
-            // A further limit that barely helps will not earn its place, however it is polished.
+            let (_, mut starts) = self.extend(&next, self.sweep(&next));
+            // A further limit that barely helps will not earn its place, however it is refined.
             starts.retain(|start| start.candidate.limits.len() <= size || start.score < best.score * 0.8 + HOPELESS);
-            self.polish_best(starts);
-            held.insert(next);
+            self.refine_best(starts);
+            held.push(next);
         }
     }
 
     fn can_grow(&self, held: &Scored) -> bool {
-        let leaves_room = held.score > Candidate::EXTRA_LIMIT_PRICE + held.candidate.price();
+        let leaves_room = held.score > Candidate::EXTRA_LIMIT_PENALTY + held.candidate.penalty();
         held.candidate.limits.len() < Candidate::MOST_LIMITS && leaves_room && self.steps_left > 0
     }
 
-    /// Sweeps for one more limit, and scores the results.
-    fn extend(&mut self, held: &Candidate) -> (Vec<Proposal>, Vec<Scored>) {
-        let mut sweep = LimitSweep::new(self.evidence, self.part, held);
-        let proposals = sweep.proposals(&self.neighbourhood.sharings);
-        self.steps_left = self.steps_left.saturating_sub(sweep.steps);
+    /// Finishes the sweep for one more limit beside `held`, and scores the results.
+    fn extend(&mut self, held: &Candidate, sweep: LimitSweep<'_>) -> (Vec<Proposal>, Vec<Scored>) {
+        let (proposals, steps) = sweep.finish();
+        self.steps_left = self.steps_left.saturating_sub(steps);
         let (blocked, plain): (Vec<&Proposal>, Vec<_>) = proposals.iter().partition(|proposal| proposal.needs_block);
         let blocks = &self.neighbourhood.blocks;
         let blocked =
@@ -154,36 +155,34 @@ impl<'a> CandidateSearch<'a> {
         (proposals, self.best_by_family(starts))
     }
 
-    /// Scores `starts`, and polishes the best of them.
+    /// Scores `starts`, and refines the best of them.
     pub fn improve(&mut self, starts: Vec<Candidate>) {
         let starts = self.best_by_family(starts);
-        self.polish_best(starts);
+        self.refine_best(starts);
     }
 
     fn best_by_family(&mut self, starts: Vec<Candidate>) -> Vec<Scored> {
         let mut scored: Vec<Scored> = Vec::new();
         for start in starts {
-            let bounds = scored.first().map_or([f32::INFINITY; _], |best| best.bounds(2.0));
+            let bounds = scored.first().map_or(UNBOUNDED, |best| best.bounds(2.0));
             if let Some(start) = self.score(&start, &bounds) {
                 scored.insert(scored.partition_point(|better| better.score <= start.score), start);
             }
         }
-        let mut families = IndexSet::new();
-        scored.retain(|start| families.insert(start.candidate.family()));
-        scored
+        first_of_each_family(scored)
     }
 
-    fn polish_best(&mut self, starts: Vec<Scored>) {
-        for (place, start) in starts.into_iter().take(POLISHED_PER_SWEEP).enumerate() {
+    fn refine_best(&mut self, starts: Vec<Scored>) {
+        for (place, start) in starts.into_iter().take(REFINED_PER_SWEEP).enumerate() {
             if start.score <= self.best_score * if place == 0 { 4.0 } else { 1.5 } + 2.0 * HOPELESS {
-                self.polish(start);
+                self.refine(start);
             }
         }
     }
 
-    fn polish(&mut self, mut best: Scored) {
-        for _ in 0..MOST_POLISH_ROUNDS {
-            if !self.polished.insert(best.candidate.clone()) {
+    fn refine(&mut self, mut best: Scored) {
+        for _ in 0..MOST_REFINING_ROUNDS {
+            if !is_first(&mut self.refined, best.candidate.clone()) {
                 return;
             }
             for near in self.neighbourhood.around(&best.candidate) {
@@ -224,10 +223,11 @@ impl<'a> CandidateSearch<'a> {
             _ if limit.is_cap() => has_queue,
             latency => latency.is_some_and(|one| (one.scaled(0.9)..one.scaled(1.1)).contains(&limit.window())),
         };
-        let price = candidate.price() + if candidate.limits.iter().any(is_lookalike) { LOOKALIKE_PRICE } else { 0.0 };
+        let penalty =
+            candidate.penalty() + if candidate.limits.iter().any(is_lookalike) { LOOKALIKE_PENALTY } else { 0.0 };
         let oddness: f64 = candidate.limits.iter().map(|limit| (limit.oddness() - 0.5).max(0.0)).sum();
-        let blur = if is_coarse { oddness * COARSE_ODDNESS_PRICE * self.evidence.samples.len() as f64 } else { 0.0 };
-        let score = misfit.cost() + blur + price * (1.0 + PRICE_PER_ERROR * misfit.of_outcomes());
+        let blur = if is_coarse { oddness * COARSE_ODDNESS_PENALTY * self.evidence.samples.len() as f64 } else { 0.0 };
+        let score = misfit.cost() + blur + penalty * (1.0 + PENALTY_PER_ERROR * misfit.of_outcomes());
         Scored { candidate: candidate.clone(), misfit, score }
     }
 

@@ -10,13 +10,12 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
-use indexmap::IndexSet;
 use tiny_sort::stable::{sort_by, sort_by_key};
 
 use super::candidate::{Candidate, Form, Guess};
 use super::evidence::{Evidence, Portion};
-use super::routes::has_class;
-use super::{misfit, round};
+use super::{replay, round};
+use crate::analysis::distinct::{distinct, is_first};
 use crate::engine::limiter::Meter;
 use crate::model::policy::Anchor;
 use crate::model::summary::Sharing;
@@ -28,13 +27,13 @@ const NO_CEILING: u64 = 1 << 30;
 const KEPT_PER_FORM: usize = 2;
 /// The proposals that are kept without a lock-out, and with one.
 const KEPT: [usize; 2] = [20, 6];
+/// The factors between a bucket's rates: over the whole range, and then around the best.
 const COARSE_STEP: f64 = 1.07;
 const FINE_STEP: f64 = 1.01;
 
 /// Costs can bend a limit to fit anything a little, so they must cut its errors to this share,
 /// or to twice that for a limit alone.
 pub const COSTS_MUST_LEAVE: f64 = 0.3;
-const MOST_COST_ROUNDS: usize = 3;
 
 /// Which refusals the new limit counts, beside the successes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,6 +51,13 @@ pub struct Proposal {
     pub score: f64,
     /// It parts only the first refusal of each run from the successes, as a limit with a lock-out would.
     pub needs_block: bool,
+}
+
+impl Proposal {
+    /// Whether it gets so much wrong that a further limit or detail could be worth its penalty.
+    fn leaves_room(&self) -> bool {
+        self.score > Candidate::EXTRA_LIMIT_PENALTY
+    }
 }
 
 /// How many decisions were made at one level of use.
@@ -79,16 +85,25 @@ struct Spend {
 pub struct LimitSweep<'a> {
     evidence: &'a Evidence,
     part: Portion,
+    sharings: Vec<Sharing>,
+    /// For each sample, whether it is a refusal that the held limits do not explain.
     open: Vec<bool>,
     /// The open refusals that are weighed.
     to_explain: u32,
     holds_any: bool,
+    /// The limits that count every request once.
+    plain: Vec<Proposal>,
     /// What the limit being swept counts, and in how many budgets.
     spends: Vec<Spend>,
     budgets: usize,
     levels: Vec<Decisions>,
     /// The samples passed over so far.
-    pub steps: usize,
+    steps: usize,
+}
+
+fn best_first(mut proposals: Vec<Proposal>) -> Vec<Proposal> {
+    sort_by(&mut proposals, |a, b| a.score.total_cmp(&b.score));
+    proposals
 }
 
 fn best_of(proposals: &[Proposal]) -> Option<Proposal> {
@@ -96,93 +111,60 @@ fn best_of(proposals: &[Proposal]) -> Option<Proposal> {
 }
 
 impl<'a> LimitSweep<'a> {
-    pub fn new(evidence: &'a Evidence, part: Portion, held: &Candidate) -> Self {
-        let (open, holds_any) = (misfit::left_open(held, evidence), !held.limits.is_empty());
+    /// Sweeps the limits that count every request once.
+    pub fn new(evidence: &'a Evidence, part: Portion, held: &Candidate, sharings: Vec<Sharing>) -> Self {
+        let open = replay::left_open(held, evidence);
         let to_explain = evidence.samples.iter().zip(&open).filter(|&(one, &open)| open && part.holds(one)).count();
-        let (to_explain, spends, levels) = (to_explain as u32, Vec::new(), Vec::new());
-        Self { evidence, part, open, to_explain, holds_any, spends, budgets: 0, levels, steps: 0 }
-    }
-
-    /// The limits that count every request once.
-    fn plain(&mut self, sharings: &[Sharing]) -> Vec<Proposal> {
-        let Some(any_rate) = Rate::new(1, Span::SECOND) else { return Vec::new() };
-        let bases = sharings.iter().map(|&sharing| Guess::new(Form::InFlight, any_rate, sharing));
-        bases.flat_map(|base| self.of_forms(base, CountedRefusals::default(), &Form::USUAL)).collect()
+        let mut sweep = Self {
+            evidence,
+            part,
+            sharings: sharings.clone(),
+            open,
+            to_explain: to_explain as u32,
+            holds_any: !held.limits.is_empty(),
+            plain: Vec::new(),
+            spends: Vec::new(),
+            budgets: 0,
+            levels: Vec::new(),
+            steps: 0,
+        };
+        for sharing in sharings {
+            let found = sweep.of_forms(plain_base(sharing), CountedRefusals::default(), &Form::USUAL);
+            sweep.plain.extend(found);
+        }
+        sweep
     }
 
     /// Whether one such limit explains nearly all the refusals, and there are enough for that to be no chance.
-    pub fn has_plain_answer(&mut self, sharing: Sharing) -> bool {
-        let near_misses = Candidate::EXTRA_LIMIT_PRICE + f64::from(self.to_explain) * 0.03;
-        self.to_explain >= 50 && best_of(&self.plain(&[sharing])).is_some_and(|best| best.score <= near_misses)
+    pub fn has_plain_answer(&self) -> bool {
+        let near_misses = Candidate::EXTRA_LIMIT_PENALTY + f64::from(self.to_explain) * 0.03;
+        self.to_explain >= 50 && best_of(&self.plain).is_some_and(|best| best.score <= near_misses)
     }
 
-    /// The best limits first: on all routes, on some, and with costs by route.
-    pub fn proposals(&mut self, sharings: &[Sharing]) -> Vec<Proposal> {
-        let mut found = self.plain(sharings);
-        let is_open = |best: &Proposal| best.score > Candidate::EXTRA_LIMIT_PRICE;
-        if let Some(best) = best_of(&found).filter(is_open).filter(|_| self.evidence.classes.count() > 1) {
-            let (classes, groups) = (&self.evidence.classes, self.groups());
-            let selected = groups.iter().filter_map(|&set| classes.units(|class| has_class(set, class).into()));
-            let per_route = (!classes.is_pooled).then_some(Guess { is_per_route: true, ..best.limit });
-            let mut starts = found.clone();
-            for base in selected.map(|units| Guess { units, ..best.limit }).chain(per_route) {
-                found.extend(self.of_forms(base, CountedRefusals::default(), &Form::USUAL[..4]));
-            }
-            let to_beat = best_of(&found).map_or(0.0, |best| best.score * COSTS_MUST_LEAVE);
-            starts.retain(|start| !start.needs_block && start.limit.sharing == best.limit.sharing);
-            sort_by(&mut starts, |a, b| a.score.total_cmp(&b.score));
-            let mut forms = IndexSet::new();
-            starts.retain(|start| forms.insert(start.limit.form));
-            starts.truncate(if self.holds_any { 1 } else { 4 });
-            let is_lost = !self.holds_any && to_beat > f64::from(self.to_explain) * COSTS_MUST_LEAVE.powi(2);
-            starts.extend(is_lost.then(|| self.bucket_with_costs(best.limit)).flatten());
-            // Better costs can show a better period, and that better costs again.
-            let mut costed = Vec::new();
-            for _ in 0..if self.holds_any { 1 } else { MOST_COST_ROUNDS } {
-                let before = best_of(&costed).map_or(f64::MAX, |best| best.score);
-                costed.extend(starts.iter().map(|&start| self.with_best_costs(start, &groups)));
-                let is_new = |best: &Proposal| best.limit.has_costs() && best.score < before && !self.holds_any;
-                let Some(best) = best_of(&costed).filter(is_new) else { break };
-                starts = self.of_forms(best.limit, CountedRefusals::default(), &Form::USUAL);
-                starts.retain(|start| !start.needs_block);
-                sort_by(&mut starts, |a, b| a.score.total_cmp(&b.score));
-                starts.truncate(3);
-            }
-            if !self.holds_any {
-                // Most fixed windows add a request's cost before they look, and so count refusals.
-                let counting = CountedRefusals { others: true, own: true };
-                let start = best_of(&self.of_forms(best.limit, counting, &[Form::FIXED, Form::Fixed(Anchor::Clock)]));
-                let start = start.filter(|start| start.score < best.score && is_open(start));
-                costed.extend(start.map(|start| self.with_best_costs(start, &groups)));
-            }
-            found.extend(costed.into_iter().filter(|one| one.score < to_beat * if self.holds_any { 1.0 } else { 2.0 }));
-            if let Some(base) = best_of(&found).map(|best| best.limit).filter(|base| base.extras() > 0) {
-                for &sharing in sharings {
-                    found.extend(self.of_forms(Guess { sharing, ..base }, CountedRefusals::default(), &Form::USUAL));
-                }
-            }
+    /// The best limits first: on all routes, on some, and with costs by route. Also the steps that the sweep took.
+    pub fn finish(mut self) -> (Vec<Proposal>, usize) {
+        let mut found = std::mem::take(&mut self.plain);
+        if let Some(best) = best_of(&found).filter(|best| best.leaves_room() && self.evidence.classes.count() > 1) {
+            self.add_by_route(&mut found, best);
         }
         let countings =
             [(true, true), (true, false), (false, true)].map(|(others, own)| CountedRefusals { others, own });
-        let bases = best_of(&found).map(|best| best.limit).into_iter();
-        let plain = |base: Guess| Guess::new(base.form, base.rate, base.sharing);
-        let bases: IndexSet<Guess> =
-            bases.flat_map(|base| [base, if self.holds_any { base } else { plain(base) }]).map(as_base).collect();
-        for base in bases {
+        let best = best_of(&found).map(|best| as_base(best.limit));
+        let plain = best.map(|best| plain_base(best.sharing)).filter(|&plain| !self.holds_any && Some(plain) != best);
+        for base in best.into_iter().chain(plain) {
             for &counting in &countings[..if self.holds_any { 3 } else { 1 }] {
                 let forms = if counting.own == counting.others { &Form::USUAL } else { &Form::USUAL[..4] };
                 found.extend(self.of_forms(base, counting, forms));
             }
         }
-        sort_by(&mut found, |a, b| a.score.total_cmp(&b.score));
-        let (mut seen, mut left) = (IndexSet::new(), KEPT);
+        let (mut found, mut seen, mut left) = (best_first(found), Vec::new(), KEPT);
         found.retain(|proposal| {
             let left = &mut left[usize::from(proposal.needs_block)];
-            let is_kept = *left > 0 && seen.insert((proposal.limit, proposal.needs_block));
+            let is_kept = *left > 0 && is_first(&mut seen, (proposal.limit, proposal.needs_block));
             *left -= usize::from(is_kept);
             is_kept
         });
-        found
+        (found, self.steps)
     }
 
     /// Takes the samples that `base` counts, each in its budget.
@@ -209,8 +191,8 @@ impl<'a> LimitSweep<'a> {
         let periods: Vec<_> = round::periods(span).into_iter().map(|one| (one, offset(&reopenings, one))).collect();
         let is_cap_tried = self.evidence.shows_overlap && !counting.own && !counting.others;
         let mut kept = Vec::from_iter(is_cap_tried.then(|| self.pass(base, counting)[0]));
-        let mut keep = |mut found: Vec<Proposal>| {
-            sort_by(&mut found, |a, b| a.score.total_cmp(&b.score));
+        let mut keep = |found: Vec<Proposal>| {
+            let found = best_first(found);
             for needs_block in [false, true] {
                 kept.extend(found.iter().filter(|one| one.needs_block == needs_block).take(KEPT_PER_FORM));
             }
@@ -235,7 +217,7 @@ impl<'a> LimitSweep<'a> {
             let count = pace * period.secs_f64();
             let counts = [(0.7, 0.9), (0.9, 1.1), (1.1, 1.4)].map(|(low, high)| (count * low, count * high));
             let counts = counts.iter().filter_map(|&(low, high)| round::roundest_count(low, high));
-            let counts: IndexSet<_> = counts.chain([count.floor() as u64, count.ceil() as u64]).collect();
+            let counts = distinct(counts.chain([count.floor() as u64, count.ceil() as u64]));
             for rate in counts.into_iter().filter_map(|count| Rate::new(count, period)) {
                 steps.push(pass(Form::Steps(Anchor::FirstRequest), rate, Span::ZERO)[0]);
                 steps.extend(offset.map(|offset| pass(Form::Steps(Anchor::Clock), rate, offset)[0]));
@@ -313,7 +295,7 @@ impl<'a> LimitSweep<'a> {
         let [plain, blocking] = self.best_ceilings();
         [(false, plain), (true, blocking)].map(|(needs_block, (ceiling, errors))| {
             let limit = Guess { counts_refused: counting.own, ..limit.with_capacity(ceiling) };
-            Proposal { limit, score: f64::from(errors) + limit.price(), needs_block }
+            Proposal { limit, score: f64::from(errors) + limit.penalty(), needs_block }
         })
     }
 
@@ -341,10 +323,14 @@ impl<'a> LimitSweep<'a> {
     }
 }
 
+/// A limit that counts every request once. The sweep gives it its form and figures.
+fn plain_base(sharing: Sharing) -> Guess {
+    Guess::new(Form::InFlight, Rate::new(1, Span::SECOND).expect("neither part is zero"), sharing)
+}
+
 /// Keeps only what a limit counts, and whose budget that spends.
 fn as_base(limit: Guess) -> Guess {
-    let rate = Rate::new(1, Span::SECOND).unwrap_or(limit.rate);
-    Guess { units: limit.units, is_per_route: limit.is_per_route, ..Guess::new(Form::InFlight, rate, limit.sharing) }
+    Guess { units: limit.units, is_per_route: limit.is_per_route, ..plain_base(limit.sharing) }
 }
 
 /// The roundest point of the period that lies within most of the reopenings, if one lies within half.
