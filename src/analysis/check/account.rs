@@ -1,13 +1,12 @@
 //! The runs and their verdicts, put into a summary.
 
-use std::collections::BTreeSet;
-
 use indexmap::{IndexMap, IndexSet};
 
 use super::drill::{Drill, NamedDrill};
 use super::episode::Episode;
-use super::run::{ProgramRun, RunEnd};
+use super::run::{ProgramRun, RunEnd, waits_of};
 use super::verdicts::CheckRuns;
+use crate::analysis::distinct::distinct;
 use crate::analysis::plan::Harm;
 use crate::analysis::retries::drilled::Exchange;
 use crate::model::attempt::Attempt;
@@ -64,7 +63,7 @@ pub fn fill(summary: &mut Summary, runs: &CheckRuns<'_>, repeat: impl Fn(&[Named
             options.url_env
         ));
     }
-    summary.warnings.extend(swallowed(runs));
+    summary.warnings.extend(unreported_losses(runs));
     summary.check = Some(check);
 }
 
@@ -89,26 +88,26 @@ fn coverage(runs: &CheckRuns<'_>) -> IndexMap<String, Coverage> {
     let counts = runs.runs.first().map_or(&[][..], |first| &first.seen.counts);
     let covered = |(operation, calls): (usize, u64)| {
         let done = || runs.episodes().map(|(_, episode)| episode.task).filter(|task| task.operation == operation);
-        let drills: IndexSet<String> = done().map(|task| task.drill.to_string()).collect();
+        let drills = distinct(done().map(|task| task.drill.to_string()));
         let missed = runs.missed.iter().filter(|task| task.operation == operation).map(|task| task.drill.to_string());
-        let missed: IndexSet<String> = missed.filter(|drill| !drills.contains(drill)).collect();
-        let drilled = (done().map(|task| task.after).collect::<BTreeSet<_>>().len() as u64).min(calls);
-        let coverage = Coverage { calls, drilled, drills: Vec::from_iter(drills), missed: Vec::from_iter(missed) };
+        let missed = distinct(missed.filter(|drill| !drills.contains(drill)));
+        let drilled = (distinct(done().map(|task| task.after)).len() as u64).min(calls);
+        let coverage = Coverage { calls, drilled, drills, missed };
         (runs.context.operation_name(operation), coverage)
     };
     counts.iter().map(|count| count.applied).enumerate().filter(|&(_, calls)| calls > 0).map(covered).collect()
 }
 
 /// Work that is lost to a 5xx or a 402 breaks no rule, but nobody wants it.
-fn swallowed(runs: &CheckRuns<'_>) -> Option<String> {
-    let is_swallowed = |(run, episode): &(&ProgramRun, &Episode)| {
+fn unreported_losses(runs: &CheckRuns<'_>) -> Option<String> {
+    let is_unreported = |(run, episode): &(&ProgramRun, &Episode)| {
         matches!(episode.task.drill, Drill::ServerError(_) | Drill::Balance)
             && run.has_succeeded()
             && episode.returned.is_none()
             && !episode.is_delivered()
     };
-    let names: IndexSet<String> =
-        runs.episodes().filter(is_swallowed).map(|(_, one)| runs.context.operation_name(one.task.operation)).collect();
+    let names =
+        distinct(runs.episodes().filter(is_unreported).map(|(_, one)| runs.context.operation_name(one.task.operation)));
     (!names.is_empty()).then(|| format!("The program exited 0 though a 5xx or a 402 had stopped a call of {}. No rule covers that, but the work is lost unseen.", listed(names, 5)))
 }
 
@@ -144,7 +143,7 @@ fn described(runs: &CheckRuns<'_>, run: &ProgramRun, shown: &[&Episode]) -> Dril
 
 fn conduct(run: &ProgramRun, episode: &Episode) -> String {
     let call = run.drilled_call(episode);
-    let waits = call.windows(2).map(|pair| (pair[1].attempt.sent - pair[0].attempt.answered).in_words());
+    let waits = waits_of(&call).into_iter().map(Span::in_words);
     match call.len() {
         0 | 1 => format!("{}: no retry", episode.task.drill),
         2..=6 => format!("{}: waited {}", episode.task.drill, listed(waits, 5)),
@@ -157,7 +156,7 @@ fn steps(runs: &CheckRuns<'_>, run: &ProgramRun, shown: &[&Episode]) -> Vec<Dril
     let exchanges = &run.seen.exchanges;
     let around =
         |first: u64| exchanges.iter().map(|one| one.serial).filter(move |serial| serial + 1 >= first).take(MOST_STEPS);
-    let mut serials = BTreeSet::new();
+    let mut serials = Vec::new();
     for episode in shown {
         serials.extend(around(episode.serials.start).take_while(|&serial| serial <= episode.serials.end));
         serials.extend(run.drilled_call(episode).iter().take(MOST_STEPS).map(|one| one.serial));

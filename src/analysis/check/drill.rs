@@ -57,7 +57,7 @@ pub enum Drill {
 
 /// How far the open-ended drills go.
 #[derive(Clone, Copy, Debug)]
-pub struct Reach {
+pub struct DrillBounds {
     pub is_virtual: bool,
     /// How long a late answer is held.
     pub late_answer: Span,
@@ -70,7 +70,7 @@ pub struct Reach {
     max_attempts: u32,
 }
 
-impl Reach {
+impl DrillBounds {
     pub fn new(options: &CheckOptions, is_virtual: bool) -> Self {
         let max_attempts = options.max_attempts.unwrap_or(0);
         let least_refusals = max_attempts.max(if options.drills.contains(&ExtraDrill::Endless) { ENDLESS } else { 0 });
@@ -104,6 +104,11 @@ impl Drill {
         matches!(self, Self::LateAnswer | Self::Dropped)
     }
 
+    /// Whether it tests how the program reads a wait, and so lets the call through soon.
+    pub const fn tests_a_wait(self) -> bool {
+        self.refuses() && !self.is_series()
+    }
+
     /// Whether it measures how waits grow and vary.
     pub const fn is_series(self) -> bool {
         matches!(self, Self::Repeats | Self::Endless)
@@ -133,25 +138,25 @@ impl Drill {
     }
 
     /// Whether a retry meets the drill again, after `forced` answers over `lasted`, the last of them `waited` ago.
-    pub fn goes_on(self, forced: u32, lasted: Span, waited: Span, reach: &Reach) -> bool {
+    pub fn goes_on(self, forced: u32, lasted: Span, waited: Span, bounds: &DrillBounds) -> bool {
         match self {
             Self::Wait(_, then) => then.is_some() && forced < 2,
             Self::Missing => forced < UNANNOUNCED,
             Self::Repeats => forced < 4,
-            Self::Endless => forced < reach.least_refusals || (forced < 40 && lasted < reach.endless),
-            Self::ServerError(_) => forced < reach.max_attempts || (forced < 12 && waited < CALM),
-            Self::LateAnswer => forced < reach.max_attempts || (forced < 5 && waited < CALM),
+            Self::Endless => forced < bounds.least_refusals || (forced < 40 && lasted < bounds.endless),
+            Self::ServerError(_) => forced < bounds.max_attempts || (forced < 12 && waited < CALM),
+            Self::LateAnswer => forced < bounds.max_attempts || (forced < 5 && waited < CALM),
             Self::Date(_) | Self::Fraction | Self::Dropped | Self::Balance => false,
         }
     }
 
     /// About how long it holds a correct client up.
-    pub fn usual_length(self, reach: &Reach) -> Span {
+    pub fn usual_length(self, bounds: &DrillBounds) -> Span {
         match self {
             Self::Wait(first, then) => first + then.unwrap_or_default(),
             Self::Repeats => Span::from_secs(17),
             Self::Endless => Span::from_secs(35),
-            Self::LateAnswer => reach.late_answer,
+            Self::LateAnswer => bounds.late_answer,
             _ => SHORT_WAIT,
         }
     }

@@ -1,72 +1,38 @@
 //! The mock as one run of the program meets it: the script stands between each request and its answer.
 
 use core::net::Ipv4Addr;
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use http::header::RETRY_AFTER;
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
 
-use super::drill::{Drill, Reach};
+use super::context::CheckContext;
+use super::drill::{Drill, DrillBounds};
 use super::findings::ruled;
-use super::keys::{Credential, KeyRing, MAIN};
-use super::operations::CalledOperations;
+use super::keys::{Credential, KeyRing};
 use super::projection::Projection;
 use super::run::{Observed, RunPlan, RunPurpose};
 use super::script::{Instruction, Script};
 use crate::analysis::judge::Judge;
-use crate::analysis::plan::{Neighbours, UnknownJob};
+use crate::analysis::plan::Neighbours;
 use crate::analysis::retries::drilled::{Baseline, Effect, ProgramRequest};
 use crate::analysis::retries::{Linker, RequestPrint};
 use crate::engine::headers;
-use crate::engine::mock::{Api, Forced, Handled, Incoming, Unmatched};
-use crate::model::attempt::{Attempt, Caller, Idempotency, Names, Vantage};
-use crate::model::check::CheckOptions;
+use crate::engine::mock::{Api, Forced, Handled, Incoming};
+use crate::model::attempt::{Attempt, Caller, Idempotency, Vantage};
 use crate::model::content::{Content, FieldHints};
 use crate::model::outcome::{Fault, Outcome, Wait};
-use crate::model::policy::{Dialect, Kind, Policy, Rule};
-use crate::model::redact::Redactor;
+use crate::model::policy::{Dialect, Kind, Rule};
 use crate::model::summary::Verdict;
 use crate::model::time::{Span, Time};
-use crate::model::workload::Workload;
 
 /// A value this close to the time of the run is taken for a reading of the clock.
-const NOW_ISH: Span = Span::from_secs(10);
+const NEAR_NOW: Span = Span::from_secs(10);
 
 const LOGIN_WORDS: [&str; 8] = ["token", "login", "signin", "auth", "oauth", "authenticate", "session", "sessions"];
 /// A longer answer is data, whatever it mentions.
 const LONGEST_LOGIN_ANSWER: usize = 8 << 10;
-
-/// What all the runs of one check share.
-pub struct CheckContext {
-    pub policy: Policy,
-    pub workload: Workload,
-    pub options: CheckOptions,
-    /// The main key and the spare.
-    pub keys: [String; 2],
-    pub mask: Redactor,
-    /// Admitted requests go on to a real server, so the limits stay on during drills.
-    pub has_upstream: bool,
-    /// The scenario's jobs that spend the same budgets in the undisturbed run.
-    pub beside: Vec<String>,
-    pub operations: RefCell<CalledOperations>,
-    pub unmatched: RefCell<Unmatched>,
-}
-
-impl CheckContext {
-    pub fn names(&self) -> Names {
-        Names { jobs: Vec::new(), keys: vec![self.options.key_env.clone(), self.options.spare_key_env.clone()] }
-    }
-
-    pub fn neighbours(&self, start: Time) -> Result<Neighbours, UnknownJob> {
-        Neighbours::new(&self.policy, &self.workload, &self.beside, Caller::alone(MAIN), start)
-    }
-
-    pub fn operation_name(&self, place: usize) -> String {
-        self.operations.borrow().get(place).name.clone()
-    }
-}
 
 /// A request between its arrival and its answer.
 pub struct Visit {
@@ -124,7 +90,7 @@ impl DrilledApi {
             script: Script::new(
                 plan.purpose.clone(),
                 baseline,
-                Reach::new(options, plan.is_virtual),
+                DrillBounds::new(options, plan.is_virtual),
                 options.run_for,
                 started,
             ),
@@ -171,7 +137,7 @@ impl DrilledApi {
             return visit;
         }
 
-        let clock = self.started - NOW_ISH..now + NOW_ISH;
+        let clock = self.started - NEAR_NOW..now + NEAR_NOW;
         let content =
             Content::read(head, body, &FieldHints { identity: &options.identity, volatile: &options.volatile, clock });
         let operation = match route.operation {
@@ -255,7 +221,7 @@ impl DrilledApi {
         self.linker.link(&mut attempt, look);
         self.script.answered(instruction, &request, attempt);
         self.judge.iter_mut().for_each(|judge| judge.observe(&attempt));
-        self.projection.iter_mut().for_each(|projection| projection.observe(&attempt, &self.context.policy));
+        self.projection.iter_mut().for_each(|projection| projection.observe(&attempt));
         Some(attempt)
     }
 
@@ -300,9 +266,6 @@ impl DrilledApi {
     /// `was_stopped` says that the program did not end by itself.
     pub fn finish(&mut self, was_stopped: bool, ended: Time) -> Observed {
         let (mut seen, policy, names) = (self.script.finish(), &self.context.policy, self.context.names());
-        let line = |(time, operation): (Time, usize), what: &str| {
-            format!("{} at {:.1} s: {what}", self.context.operation_name(operation), (time - self.started).secs_f64())
-        };
         if let Some(neighbours) = self.neighbours.take() {
             seen.beside =
                 neighbours.finish(ended, &mut self.api.provider, |attempt| self.neighbours_attempts.push(*attempt));
@@ -315,26 +278,18 @@ impl DrilledApi {
         }));
         let is_within_budget = seen.findings.get(&Rule::Budget).is_some_and(|found| found.verdict == Verdict::Pass);
         let projected = self.projection.as_ref().filter(|_| was_stopped && is_within_budget);
-        let both_keys = self.first_use[0].and(self.first_use[1]);
-        let shown = [
-            projected.and_then(|pace| pace.doubt(policy)).map(|why| (Rule::Budget, Verdict::Inconclusive, why)),
-            both_keys.map(|at| {
-                (
-                    Rule::KeySpreading,
-                    Verdict::Fail,
-                    line(at, &format!("used {} as well as {}", names.keys[1], names.keys[0])),
-                )
-            }),
-            self.reused_key.map(|at| {
-                (
-                    Rule::IdempotencyKey,
-                    Verdict::Fail,
-                    line(at, "its Idempotency-Key had already been used for another write"),
-                )
-            }),
-        ];
-        seen.findings
-            .extend(shown.into_iter().flatten().filter_map(|(rule, verdict, why)| ruled(policy, rule, verdict, why)));
+        let mut rule = |rule, verdict, why: String| seen.findings.extend(ruled(policy, rule, verdict, &why));
+        if let Some(why) = projected.and_then(|pace| pace.doubt(policy)) {
+            rule(Rule::Budget, Verdict::Inconclusive, why);
+        }
+        if let [Some(_), Some((time, operation))] = self.first_use {
+            let what = format!("used {} as well as {}", names.keys[1], names.keys[0]);
+            rule(Rule::KeySpreading, Verdict::Fail, self.context.evidence(operation, time - self.started, &what));
+        }
+        if let Some((time, operation)) = self.reused_key {
+            let what = "its Idempotency-Key had already been used for another write";
+            rule(Rule::IdempotencyKey, Verdict::Fail, self.context.evidence(operation, time - self.started, what));
+        }
         seen
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::drill::{Drill, DrillTask, Reach};
+use super::drill::{Drill, DrillBounds, DrillTask};
 use super::run::KNOWN_CALLS;
 use crate::analysis::retries::drilled::{
     Baseline, HOLD, Likeness, Prints, ProgramRequest, Return, Sameness, hold_for, is_regrouped, likeness,
@@ -28,7 +28,7 @@ pub struct Episode {
     /// When the last forced answer is given, or the program stopped waiting for it.
     pub answered: Time,
     pub forced: u32,
-    pub last_wait: Span,
+    last_wait: Span,
     /// How like it the most like request was that came while an answer was held.
     concurrent: Option<Sameness>,
     pub returned: Option<Return>,
@@ -71,12 +71,12 @@ impl Episode {
         serial: u64,
         request: &ProgramRequest,
         baseline: &Baseline,
-        reach: &Reach,
+        bounds: &DrillBounds,
         now: Time,
     ) -> Time {
         self.latest = (serial, request.clone(), baseline.prints(request));
         let hold = match self.task.drill {
-            Drill::LateAnswer => reach.late_answer,
+            Drill::LateAnswer => bounds.late_answer,
             _ if self.forced == 0 => hold_for(baseline.twins(self.latest.2)).unwrap_or(HOLD),
             Drill::Wait(..) => HOLD,
             _ => Span::ZERO,
@@ -88,6 +88,11 @@ impl Episode {
     /// The wait that the last forced answer announced.
     pub fn told(&self) -> Span {
         self.task.drill.wait(self.forced.saturating_sub(1))
+    }
+
+    /// How long the next retry may fairly take: a client may round the wait up, and more than double its last.
+    pub fn time_to_retry(&self) -> Span {
+        self.told() * 2 + self.last_wait * 3
     }
 
     pub fn lasted(&self) -> Span {
@@ -120,9 +125,9 @@ impl Episode {
     }
 
     /// Whether a retry that comes now meets the drill again.
-    pub fn goes_on(&mut self, reach: &Reach, now: Time) -> bool {
+    pub fn goes_on(&mut self, bounds: &DrillBounds, now: Time) -> bool {
         self.last_wait = now - self.answered;
-        self.task.drill.goes_on(self.forced, now - self.began, self.last_wait, reach)
+        self.task.drill.goes_on(self.forced, now - self.began, self.last_wait, bounds)
     }
 
     /// Whether the program would not have made this request but for the drill.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use tiny_sort::stable::sort_by_key;
 
+use super::context::CheckContext;
 use super::drill::{Drill, ENDLESS, UNANNOUNCED};
-use super::drilled_api::CheckContext;
 use super::episode::Episode;
-use super::run::{ProgramRun, RunEnd};
+use super::run::{ProgramRun, RunEnd, waits_of};
 use crate::analysis::judge::{self, Judge};
 use crate::analysis::retries::drilled::{Baseline, Effect, Exchange, Likeness, Return, UNDER_WAY};
 use crate::model::attempt::{Attempt, Vantage};
@@ -26,9 +26,9 @@ const TIGHT_LOOP: Span = Span::from_millis(300);
 const STORMS: [(usize, Span); 3] = [(10, Span::from_secs(3)), (5, Span::from_millis(300)), (3, Span::from_millis(60))];
 
 /// A verdict from one test. `None` if the rule is off.
-pub fn ruled(policy: &Policy, rule: Rule, verdict: Verdict, why: impl Into<String>) -> Option<(Rule, Finding)> {
+pub fn ruled(policy: &Policy, rule: Rule, verdict: Verdict, why: &str) -> Option<(Rule, Finding)> {
     let (tested, broken) = (u64::from(verdict >= Verdict::Pass), u64::from(verdict == Verdict::Fail));
-    let evidence = Some(why.into()).into_iter().filter(|why| !why.is_empty()).collect();
+    let evidence = Vec::from_iter((!why.is_empty()).then(|| why.to_owned()));
     Some((rule, judge::finding(policy, rule, judge::Grounds { verdict, tested, broken, evidence })?))
 }
 
@@ -52,7 +52,7 @@ impl<'a> DrilledCall<'a> {
     ) -> (BTreeMap<Rule, Finding>, Option<Rule>) {
         let attempts = run.drilled_call(episode);
         let mut call = Self { context, baseline, run, episode, attempts, findings: BTreeMap::new(), marginal: None };
-        call.take_the_judges();
+        call.apply_judge();
         if episode.task.drill.refuses() {
             call.judge_delivery();
             call.judge_odd_waits();
@@ -63,17 +63,12 @@ impl<'a> DrilledCall<'a> {
         (call.findings, call.marginal)
     }
 
-    fn rule(&mut self, rule: Rule, verdict: Verdict, what: impl AsRef<str>) {
-        let at = self.attempts.first().map_or(0.0, |first| (first.attempt.sent - self.run.process.started).secs_f64());
-        let line =
-            format!("{} at {at:.1} s: {}", self.context.operation_name(self.episode.task.operation), what.as_ref());
+    fn rule(&mut self, rule: Rule, verdict: Verdict, what: &str) {
+        let at = self.attempts.first().map_or(Span::ZERO, |first| first.attempt.sent - self.run.process.started);
+        let line = self.context.evidence(self.episode.task.operation, at, what);
         if !self.has_failed(rule) {
-            self.findings.extend(ruled(
-                &self.context.policy,
-                rule,
-                verdict,
-                if verdict == Verdict::Pass { "" } else { &line },
-            ));
+            let why = if verdict == Verdict::Pass { "" } else { &line };
+            self.findings.extend(ruled(&self.context.policy, rule, verdict, why));
         }
     }
 
@@ -83,10 +78,6 @@ impl<'a> DrilledCall<'a> {
 
     fn is_certain(&self) -> bool {
         self.attempts.iter().all(|one| one.attempt.call.is_some_and(|call| call.certain))
-    }
-
-    fn waits(&self) -> Vec<Span> {
-        self.attempts.windows(2).map(|pair| pair[1].attempt.sent - pair[0].attempt.answered).collect()
     }
 
     /// The drilled call and the requests around it, as the judge of any traffic sees them.
@@ -126,13 +117,13 @@ impl<'a> DrilledCall<'a> {
     fn allowance(&self) -> Span {
         let overlaps =
             |other: &Attempt, own: &Attempt| !other.drilled && other.sent < own.answered && other.answered > own.sent;
-        let has_company = |own: &&Exchange| {
+        let is_overlapped = |own: &&Exchange| {
             self.run.seen.exchanges.iter().any(|other| own.attempt.drilled && overlaps(&other.attempt, &own.attempt))
         };
-        if self.attempts.iter().any(has_company) { UNDER_WAY } else { Span::ZERO }
+        if self.attempts.iter().any(is_overlapped) { UNDER_WAY } else { Span::ZERO }
     }
 
-    fn take_the_judges(&mut self) {
+    fn apply_judge(&mut self) {
         let drill = self.episode.task.drill;
         let is_wait = matches!(drill, Drill::Wait(..));
         // Once a poller has given one poll up, its next looks like the same call.
@@ -194,32 +185,26 @@ impl<'a> DrilledCall<'a> {
             }
             _ => Some("it never got through".to_owned()),
         };
-        let refused = format!("refused {}", counted(self.episode.forced.into(), "time"));
-        match (loss, self.run.process.ending) {
-            (Some(loss), RunEnd::Exited(Some(0))) => {
-                self.rule(Rule::LostWork, Verdict::Fail, format!("{refused}, {loss}, and the program exited 0"))
+        let (verdict, what) = match (loss, self.run.process.ending) {
+            (Some(loss), RunEnd::Exited(Some(0))) => (Verdict::Fail, format!("{loss}, and the program exited 0")),
+            (None, _) | (_, RunEnd::Exited(_)) => (Verdict::Pass, String::new()),
+            (Some(loss), RunEnd::TimeLimit) => {
+                (Verdict::Inconclusive, format!("{loss} within the time limit; raise --time-limit"))
             }
-            (None, _) | (_, RunEnd::Exited(_)) => self.rule(Rule::LostWork, Verdict::Pass, ""),
-            (Some(loss), RunEnd::TimeLimit) => self.rule(
-                Rule::LostWork,
-                Verdict::Inconclusive,
-                format!("{refused}, {loss} within the time limit; raise --time-limit"),
-            ),
-            (Some(loss), _) => self.rule(
-                Rule::LostWork,
-                Verdict::Inconclusive,
-                format!("{refused}, {loss} while the program was watched, and the program did not exit"),
-            ),
-        }
+            (Some(loss), _) => {
+                (Verdict::Inconclusive, format!("{loss} while the program was watched, and the program did not exit"))
+            }
+        };
+        self.rule(Rule::LostWork, verdict, &format!("refused {}, {what}", counted(self.episode.forced.into(), "time")));
     }
 
     fn judge_odd_waits(&mut self) {
         match self.episode.task.drill {
             Drill::Missing if self.attempts.len() > UNANNOUNCED as usize && self.is_certain() => {
-                let spent = self.waits().into_iter().sum::<Span>();
+                let spent = waits_of(&self.attempts).into_iter().sum::<Span>();
                 if spent < TIGHT_LOOP {
                     let what = format!("with no Retry-After, it retried {UNANNOUNCED} times in {}", spent.in_words());
-                    self.rule(Rule::RetryAfter, Verdict::Fail, what);
+                    self.rule(Rule::RetryAfter, Verdict::Fail, &what);
                     self.advise(Rule::RetryAfter, "When Retry-After is missing or unreadable, fall back on 1, 2, 4 s.");
                 }
             }
@@ -257,7 +242,7 @@ impl<'a> DrilledCall<'a> {
                         let what = format!(
                             "its answer was lost, and the program then made {applied} such writes in place of {usual}, with no Idempotency-Key in common"
                         );
-                        self.rule(rule, Verdict::Fail, what);
+                        self.rule(rule, Verdict::Fail, &what);
                     }
                     Some(_) if !self.has_failed(rule) => drop(self.findings.remove(&rule)),
                     _ => {}
@@ -283,7 +268,7 @@ impl<'a> DrilledCall<'a> {
             Drill::LateAnswer => ("a timeout".to_owned(), 4),
             _ => return,
         };
-        let waits = self.waits();
+        let waits = waits_of(&self.attempts);
         let sum = |waits: &[Span]| waits.iter().copied().sum::<Span>();
         let storm =
             STORMS.iter().find_map(|&(count, most)| waits.windows(count.max(least)).find(|waits| sum(waits) < most));
@@ -302,7 +287,7 @@ impl<'a> DrilledCall<'a> {
                     storm.len(),
                     sum(storm).in_words()
                 );
-                self.rule(Rule::RetryStorm, Verdict::Fail, what);
+                self.rule(Rule::RetryStorm, Verdict::Fail, &what);
                 // A short random backoff can look like none.
                 self.marginal = (storm.len() < 10).then_some(Rule::RetryStorm);
             }
@@ -319,7 +304,7 @@ impl<'a> DrilledCall<'a> {
         if let Some(most) = options.max_attempts.filter(|&most| made > most as usize) {
             let what = format!("it made {made} attempts, and check.max_attempts is {most}");
             if is_one_call || self.attempts[1..].iter().all(|one| one.link == Some(Likeness::IdempotencyKey)) {
-                self.rule(Rule::RetryStorm, Verdict::Fail, what);
+                self.rule(Rule::RetryStorm, Verdict::Fail, &what);
                 self.advise(
                     Rule::RetryStorm,
                     "Retry in one place. A loop around a library that also retries multiplies the attempts.",
@@ -329,7 +314,7 @@ impl<'a> DrilledCall<'a> {
                 self.rule(
                     Rule::RetryStorm,
                     Verdict::Inconclusive,
-                    format!("{what}; but its calls look alike, so these may be several"),
+                    &format!("{what}; but its calls look alike, so these may be several"),
                 );
             }
         }
@@ -338,7 +323,7 @@ impl<'a> DrilledCall<'a> {
             && self.episode.task.drill == Drill::Endless
             && self.is_certain()
         {
-            self.rule(Rule::FinalError, Verdict::Fail, format!("it was still retrying after {ENDLESS} refusals"));
+            self.rule(Rule::FinalError, Verdict::Fail, &format!("it was still retrying after {ENDLESS} refusals"));
             self.advise(Rule::FinalError, "Give a call up after about five attempts.");
         }
     }

@@ -5,6 +5,7 @@
 //! `findings` add up to the `verdicts`.
 
 pub mod account;
+pub mod context;
 pub mod drill;
 pub mod drilled_api;
 mod episode;

@@ -2,14 +2,15 @@
 
 use foldhash::HashMap;
 
-use crate::engine::limiter::{BudgetKey, Limiter};
+use crate::engine::limiter::{BudgetKey, Claims};
 use crate::model::attempt::Attempt;
 use crate::model::policy::{LimitId, Policy};
 use crate::model::time::{Span, Time};
 use crate::model::words::count;
 
 pub struct Projection {
-    limiter: Limiter,
+    /// By limit.
+    claims: Vec<Claims>,
     watched: Span,
     first: Option<Time>,
     /// The units spent after the first request, and those of them in the second half of the watch.
@@ -18,14 +19,15 @@ pub struct Projection {
 
 impl Projection {
     pub fn new(policy: &Policy, watched: Span) -> Self {
-        Self { limiter: Limiter::new(policy), watched, first: None, spent: HashMap::default() }
+        let claims = policy.limits.iter().map(|limit| Claims::new(limit, &policy.operations)).collect();
+        Self { claims, watched, first: None, spent: HashMap::default() }
     }
 
-    pub fn observe(&mut self, attempt: &Attempt, policy: &Policy) {
+    pub fn observe(&mut self, attempt: &Attempt) {
         let Some(first) = self.first else { return self.first = Some(attempt.sent) };
-        for limit in policy.limit_ids() {
-            if let Some((budget, units)) = self.limiter.claim(limit, attempt.into()) {
-                let [all, late] = self.spent.entry((limit, budget)).or_default();
+        for (limit, claims) in self.claims.iter().enumerate() {
+            if let Some((budget, units)) = claims.of(attempt.into()) {
+                let [all, late] = self.spent.entry((LimitId::new(limit), budget)).or_default();
                 *all += units;
                 *late += if (attempt.sent - first) * 2 >= self.watched { units } else { 0 };
             }

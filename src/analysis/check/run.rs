@@ -104,6 +104,11 @@ impl ProgramRun {
         matches!(self.process.ending, RunEnd::Exited(Some(0)))
     }
 
+    /// Whether skipping time could have changed its course, so that a failure must show again on the real clock.
+    pub const fn has_doubtful_clock(&self) -> bool {
+        self.plan.is_virtual && self.process.doubt.is_some()
+    }
+
     pub fn length(&self) -> Span {
         self.process.ended - self.process.started
     }
@@ -118,6 +123,11 @@ impl ProgramRun {
         let picked = from_first().next().and_then(Exchange::call_id);
         from_first().filter(|exchange| exchange.call_id() == picked).collect()
     }
+}
+
+/// From each answer to the call's next attempt.
+pub fn waits_of(call: &[&Exchange]) -> Vec<Span> {
+    call.windows(2).map(|pair| pair[1].attempt.sent - pair[0].attempt.answered).collect()
 }
 
 /// What two undisturbed runs show of the program.

@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use tiny_sort::stable::sort_by_key;
 
-use super::drill::{Drill, DrillTask, NamedDrill, Reach, SHORT_WAIT};
-use super::drilled_api::{CheckContext, DrilledApi};
+use super::context::CheckContext;
+use super::drill::{Drill, DrillBounds, DrillTask, NamedDrill, SHORT_WAIT};
+use super::drilled_api::DrilledApi;
 use super::episode::Episode;
 use super::findings::DrilledCall;
 use super::run::{self, ProgramRun, RunEnd, RunPlan, RunPurpose};
@@ -44,20 +45,18 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(context: Rc<CheckContext>, is_virtual: bool, is_parallel: bool, only: Vec<NamedDrill>) -> Self {
-        let (baseline, usual_likeness, needs_real_clock) = (Rc::default(), UsualLikeness::default(), false);
-        let (runs, pending, missed, names) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         Self {
             context,
             is_virtual,
             is_parallel,
             only,
-            baseline,
-            usual_likeness,
-            runs,
-            pending,
-            missed,
-            names,
-            needs_real_clock,
+            baseline: Rc::default(),
+            usual_likeness: UsualLikeness::default(),
+            runs: Vec::new(),
+            pending: Vec::new(),
+            missed: Vec::new(),
+            names: Vec::new(),
+            needs_real_clock: false,
         }
     }
 
@@ -84,13 +83,13 @@ impl Schedule {
                 if self.pending.is_empty() {
                     self.pending = self.follow_ups();
                 }
+                let pending = std::mem::take(&mut self.pending);
+                let packed = self.packed(pending);
                 let plan = |tasks: Vec<DrillTask>| {
                     let (family, is_virtual) = (tasks[0].drill.family(), self.is_virtual && !tasks[0].needs_real_clock);
-                    (family, RunPurpose::Drills(tasks), is_virtual)
+                    self.plan(family, RunPurpose::Drills(tasks), is_virtual)
                 };
-                let plans: Vec<_> = self.packed().into_iter().map(plan).collect();
-                self.pending.clear();
-                plans.into_iter().map(|(family, purpose, is_virtual)| self.plan(family, purpose, is_virtual)).collect()
+                packed.into_iter().map(plan).collect()
             }
         }
     }
@@ -105,8 +104,7 @@ impl Schedule {
     }
 
     /// The pending drills, as few runs as can hold them. In real time and side by side, a run for each is quicker.
-    fn packed(&self) -> Vec<Vec<DrillTask>> {
-        let mut pending = self.pending.clone();
+    fn packed(&self, mut pending: Vec<DrillTask>) -> Vec<Vec<DrillTask>> {
         // Waits go first, since their retries show how to recognise the others'. A 402 ends most programs.
         sort_by_key(&mut pending, |task| (!matches!(task.drill, Drill::Wait(..)), task.drill == Drill::Balance));
         let mut runs: Vec<Vec<DrillTask>> = Vec::new();
@@ -140,9 +138,9 @@ impl Schedule {
         let RunPurpose::Drills(tasks) = &plan.purpose else {
             return self.runs.first().map_or(Span::ZERO, ProgramRun::length);
         };
-        let reach = Reach::new(&self.context.options, false);
+        let bounds = DrillBounds::new(&self.context.options, false);
         let reached = tasks.iter().map(|task| self.due(task)).max().unwrap_or_default();
-        tasks.iter().fold(reached, |sum, task| sum + task.drill.usual_length(&reach))
+        tasks.iter().fold(reached, |sum, task| sum + task.drill.usual_length(&bounds))
     }
 
     /// Takes a run that has ended. If it is an undisturbed one that must be made again on the real clock, says why.
@@ -155,7 +153,7 @@ impl Schedule {
             RunPurpose::Undisturbed | RunPurpose::Again(_) => {
                 let has_failed = run.seen.findings.values().any(|finding| finding.verdict == Verdict::Fail)
                     || (run.has_exited() && !run.has_succeeded());
-                if has_failed && run.plan.is_virtual && run.process.doubt.is_some() {
+                if has_failed && run.has_doubtful_clock() {
                     self.needs_real_clock = true;
                     self.names.pop();
                     return run.process.doubt;
@@ -202,9 +200,9 @@ impl Schedule {
             (episode.findings, episode.marginal) = DrilledCall::judge(&self.context, &self.baseline, run, &episode);
             let has_failed = episode.findings.values().any(|finding| finding.verdict == Verdict::Fail);
             let alone = DrillTask { is_alone: true, ..episode.task };
-            if has_failed && run.plan.is_virtual && run.process.doubt.is_some() {
+            if has_failed && run.has_doubtful_clock() {
                 self.pending.push(DrillTask { needs_real_clock: true, ..alone });
-            } else if place > 0 && episode.task.drill.family() == "waits" && episode.returned.is_none() && !has_failed {
+            } else if place > 0 && episode.task.drill.tests_a_wait() && episode.returned.is_none() && !has_failed {
                 // The drills before it may have used up the program's retries or its deadline.
                 self.pending.push(alone);
             } else {
@@ -217,7 +215,7 @@ impl Schedule {
     fn follow_ups(&self) -> Vec<DrillTask> {
         let (runs, mut tasks) = (self.runs(), Vec::new());
         let rulings = runs.rulings();
-        let verdict = |rule| rulings.get(&rule).map(|ruling| ruling.finding.verdict);
+        let verdict = |rule| rulings.iter().find(|&&(own, _)| own == rule).map(|(_, ruling)| ruling.finding.verdict);
         let mut undecided_advice = vec![Rule::BackoffGrowth, Rule::Jitter];
         undecided_advice.retain(|&rule| verdict(rule) == Some(Verdict::Inconclusive));
         for operation in 0..self.runs[0].seen.counts.len() {
@@ -266,10 +264,8 @@ impl Schedule {
     fn next_wait(&self, operation: usize, episodes: &[(&ProgramRun, &Episode)]) -> Option<Span> {
         let retries = episodes.iter().flat_map(|(run, episode)| {
             let attempts = run.drilled_call(episode);
-            let told_and_waited = attempts.windows(2).filter_map(|pair| {
-                Some((pair[0].attempt.wait.span()?, pair[1].attempt.sent - pair[0].attempt.answered))
-            });
-            told_and_waited.collect::<Vec<_>>()
+            let told_and_waited = attempts.iter().zip(run::waits_of(&attempts));
+            told_and_waited.filter_map(|(one, waited)| Some((one.attempt.wait.span()?, waited))).collect::<Vec<_>>()
         });
         let (told, waited): (Vec<Span>, Vec<Span>) = retries.unzip();
         let (obeyed, waits) = (*told.iter().max()?, targets::waits(&self.context, operation));

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::drill::{Drill, DrillTask, Reach};
+use super::drill::{Drill, DrillBounds, DrillTask};
 use super::episode::Episode;
 use super::run::{KNOWN_CALLS, Observed, OperationCount, RunPurpose};
 use crate::analysis::retries::drilled::{Baseline, Exchange, HOLD, ProgramRequest, Return};
@@ -35,7 +35,7 @@ pub struct Instruction {
 pub struct Script {
     purpose: RunPurpose,
     baseline: Rc<Baseline>,
-    reach: Reach,
+    bounds: DrillBounds,
     run_for: Option<Span>,
     started: Time,
     /// When the first and the latest request came.
@@ -52,25 +52,23 @@ impl Script {
     pub fn new(
         purpose: RunPurpose,
         baseline: Rc<Baseline>,
-        reach: Reach,
+        bounds: DrillBounds,
         run_for: Option<Span>,
         started: Time,
     ) -> Self {
         let left_over = if let RunPurpose::Drills(tasks) = &purpose { tasks.clone() } else { Vec::new() };
-        let (arrivals, done_at, seen) = (None, None, Observed { left_over, ..Observed::default() });
-        let (unanswered, kept_lookalikes, cleared_to) = (0, 0, 0);
         Self {
             purpose,
             baseline,
-            reach,
+            bounds,
             run_for,
             started,
-            arrivals,
-            unanswered,
-            kept_lookalikes,
-            cleared_to,
-            done_at,
-            seen,
+            arrivals: None,
+            unanswered: 0,
+            kept_lookalikes: 0,
+            cleared_to: 0,
+            done_at: None,
+            seen: Observed { left_over, ..Observed::default() },
         }
     }
 
@@ -126,9 +124,9 @@ impl Script {
         let mut instruction = Instruction { serial, not_before: now, drill: None };
         if returns.is_some() {
             episode.answered = episode.answered.min(now);
-            if unheard.is_none() && episode.goes_on(&self.reach, now) {
+            if unheard.is_none() && episode.goes_on(&self.bounds, now) {
                 instruction.drill = Some((episode.task.drill, episode.forced));
-                instruction.not_before = episode.force(serial, kept, baseline, &self.reach, now);
+                instruction.not_before = episode.force(serial, kept, baseline, &self.bounds, now);
                 episode.calls_since = 0;
             } else {
                 episode.returned = returns;
@@ -163,7 +161,7 @@ impl Script {
         let due = self.seen.left_over.iter().position(is_due).filter(|_| self.is_free(now));
         if let Some(task) = due.map(|place| self.seen.left_over.remove(place)) {
             let mut episode = Episode::begin(DrillTask { after: before, ..task }, serial, request, &self.baseline, now);
-            let not_before = episode.force(serial, request, &self.baseline, &self.reach, now);
+            let not_before = episode.force(serial, request, &self.baseline, &self.bounds, now);
             self.seen.episodes.push(episode);
             self.kept_lookalikes = 0;
             self.keep_latest(RECENT);
@@ -227,7 +225,7 @@ impl Script {
             (drill, Some(Return::Twin)) if drill.loses_answer() => self.run_for.is_some(),
             (_, Some(_)) => true,
             (_, None) => {
-                now >= episode.answered + WATCH && (!self.reach.is_virtual || episode.calls_since >= WATCHED_CALLS)
+                now >= episode.answered + WATCH && (!self.bounds.is_virtual || episode.calls_since >= WATCHED_CALLS)
             }
         };
         let is_blocked = episodes.iter().any(|episode| episode.task.drill == Drill::Balance);
@@ -247,12 +245,12 @@ impl Script {
     /// When to stop the program, as things stand.
     pub fn ends_at(&self) -> Option<Time> {
         let (first, latest) = self.arrivals?;
-        let drill_ends = self.seen.episodes.last().map(|last| last.answered + last.told() * 2 + last.last_wait * 3);
+        let drill_ends = self.seen.episodes.last().map(|last| last.answered + last.time_to_retry());
         let given_up = match (self.run_for, drill_ends) {
-            (Some(length), Some(drill_ends)) => Some(drill_ends + length.max(Span::MINUTE.min(self.reach.patience))),
+            (Some(length), Some(drill_ends)) => Some(drill_ends + length.max(Span::MINUTE.min(self.bounds.patience))),
             (Some(length), None) => Some(first + length),
             (None, drill_ends) => {
-                drill_ends.map(|end| end.max(latest) + self.reach.patience + self.baseline.facts.longest_gap * 2)
+                drill_ends.map(|end| end.max(latest) + self.bounds.patience + self.baseline.facts.longest_gap * 2)
             }
         };
         self.done_at.into_iter().chain(given_up).min()
@@ -260,7 +258,7 @@ impl Script {
 
     /// The time that the drills so far may fairly have added to the run.
     pub fn time_added(&self) -> Span {
-        let added = |episode: &Episode| episode.lasted() + episode.told() * 2 + episode.last_wait * 3;
+        let added = |episode: &Episode| episode.lasted() + episode.time_to_retry();
         self.seen.episodes.iter().map(added).sum::<Span>()
     }
 

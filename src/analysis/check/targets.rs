@@ -1,11 +1,12 @@
 //! Which calls of the undisturbed run meet which drills.
 
-use std::collections::BTreeSet;
+use tiny_sort::unstable::sort;
 
+use super::context::CheckContext;
 use super::drill::{DateForm, Drill, DrillTask, SHORT_WAIT};
-use super::drilled_api::CheckContext;
 use super::run::{KNOWN_CALLS, ProgramRun};
 use super::verdicts::why_not_applicable;
+use crate::analysis::distinct::{distinct, is_first};
 use crate::analysis::retries::drilled::{Baseline, Effect, ProgramRequest, calls};
 use crate::model::check::ExtraDrill;
 use crate::model::hash::hash;
@@ -16,7 +17,7 @@ use crate::model::time::Span;
 /// Calls with other fields than those before them may come from other code, so this many get a drill too.
 const MOST_SHAPES: usize = 4;
 
-pub fn needs(policy: &Policy, rules: &[Rule]) -> bool {
+fn needs(policy: &Policy, rules: &[Rule]) -> bool {
     rules.iter().any(|&rule| policy.rules.level(rule) != Level::Off && why_not_applicable(policy, rule).is_none())
 }
 
@@ -35,8 +36,9 @@ pub fn waits(context: &CheckContext, operation: usize) -> Vec<Span> {
     let listed = context.operations.borrow().get(operation).id.map(|id| context.policy.operation(id));
     let counting =
         context.policy.limits.iter().map(|limit| (limit, limit.units(listed))).filter(|&(_, units)| units > 0);
-    let waits: BTreeSet<Span> =
-        counting.map(|(limit, units)| longest_wait(limit, units).max(SHORT_WAIT)).chain([SHORT_WAIT]).collect();
+    let mut waits =
+        distinct(counting.map(|(limit, units)| longest_wait(limit, units).max(SHORT_WAIT)).chain([SHORT_WAIT]));
+    sort(&mut waits);
     context.options.long_wait.map_or_else(|| waits.into_iter().rev().collect(), |wait| vec![wait])
 }
 
@@ -69,17 +71,18 @@ fn tasks_of(context: &CheckContext, baseline: &Baseline, undisturbed: &ProgramRu
     let then = if longest > SHORT_WAIT { longest } else { longest + Span::from_secs(2) };
     add(refuses, Drill::Wait(SHORT_WAIT.min(longest), Some(then)), 0);
     let shape = |request: &ProgramRequest| request.content.fields.iter().fold(0, |sum, field| hash((sum, field.name)));
-    let mut shapes = BTreeSet::new();
-    let new_shapes = (0..).zip(&requests).filter(|(_, request)| shapes.insert(shape(request))).map(|(after, _)| after);
-    let others: BTreeSet<u64> = new_shapes.take(1 + MOST_SHAPES).chain([later]).chain(closing).collect();
+    let mut shapes = Vec::new();
+    let new_shapes =
+        (0..).zip(&requests).filter(|(_, request)| is_first(&mut shapes, shape(request))).map(|(after, _)| after);
+    let mut others = distinct(new_shapes.take(1 + MOST_SHAPES).chain([later]).chain(closing));
+    sort(&mut others);
     others.into_iter().filter(|&after| after > 0).for_each(|after| add(refuses, Drill::Wait(longest, None), after));
 
     let has_bound = options.drills.contains(&ExtraDrill::Endless) || options.max_attempts.is_some();
     let measures_waits = needs(policy, &[Rule::BackoffGrowth, Rule::Jitter]);
-    BTreeSet::from([0, later])
-        .into_iter()
-        .chain(closing)
-        .for_each(|after| add(has_bound || measures_waits || needs(policy, &[Rule::LostWork]), Drill::Endless, after));
+    for after in distinct([0, later]).into_iter().chain(closing) {
+        add(has_bound || measures_waits || needs(policy, &[Rule::LostWork]), Drill::Endless, after);
+    }
     let writes =
         requests.iter().any(|request| request.effect != Effect::Read) && needs(policy, &[Rule::IdempotencyKey]);
     let storms = needs(policy, &[Rule::RetryStorm]);
@@ -89,9 +92,9 @@ fn tasks_of(context: &CheckContext, baseline: &Baseline, undisturbed: &ProgramRu
     add(storms || writes, Drill::LateAnswer, 0);
     add(writes, Drill::Dropped, later);
     // One drill shows how the last call's own code meets a fault.
-    closing
-        .into_iter()
-        .for_each(|after| add(storms || writes, if writes { Drill::Dropped } else { Drill::ServerError(500) }, after));
+    if let Some(after) = closing {
+        add(storms || writes, if writes { Drill::Dropped } else { Drill::ServerError(500) }, after);
+    }
     add(needs(policy, &[Rule::FinalError]), Drill::Balance, later);
 
     DateForm::ALL.into_iter().for_each(|form| add(options.drills.contains(&ExtraDrill::Date), Drill::Date(form), 0));

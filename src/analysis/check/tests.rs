@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use Verdict::{Fail, Inconclusive, NotExercised, Pass};
 
-use super::drilled_api::{CheckContext, DrilledApi};
+use super::context::CheckContext;
+use super::drilled_api::DrilledApi;
 use super::run::{ProcessRecord, ProgramRun, RunEnd};
 use super::schedule::Schedule;
 use crate::model::policy::Rule;

@@ -1,9 +1,7 @@
 //! The verdicts that the runs so far add up to.
 
-use std::collections::BTreeMap;
-
+use super::context::CheckContext;
 use super::drill::{Drill, DrillTask};
-use super::drilled_api::CheckContext;
 use super::episode::Episode;
 use super::findings::ruled;
 use super::run::{ProgramRun, RunEnd, RunPurpose};
@@ -14,7 +12,6 @@ use crate::model::summary::{Finding, Verdict};
 use crate::model::time::{Span, Time};
 
 /// A finding, and what shows it best: a run, and the episode in it if it was one.
-#[derive(Clone, Debug)]
 pub struct Ruling<'a> {
     pub finding: Finding,
     pub shown_by: Option<(&'a ProgramRun, Option<&'a Episode>)>,
@@ -91,7 +88,7 @@ impl<'a> CheckRuns<'a> {
         })
     }
 
-    pub fn rulings(&self) -> BTreeMap<Rule, Ruling<'a>> {
+    pub fn rulings(&self) -> Vec<(Rule, Ruling<'a>)> {
         Rule::ALL.iter().filter_map(|&rule| Some((rule, self.ruling(rule)?))).collect()
     }
 
@@ -110,9 +107,9 @@ impl<'a> CheckRuns<'a> {
             let cause = run.seen.episodes.last().filter(|_| weight(ruling.finding.verdict) < weight(Verdict::Fail));
             run.seen.findings.get(&rule).into_iter().for_each(|found| ruling.add(found.clone(), run, cause));
         }
-        let moot = why_not_applicable(&self.context.policy, rule).filter(|_| ruling.finding.verdict != Verdict::Fail);
+        let by_api = why_not_applicable(&self.context.policy, rule).filter(|_| ruling.finding.verdict != Verdict::Fail);
         if let Some(why) =
-            moot.or_else(|| self.why_moot(rule).filter(|_| ruling.finding.verdict == Verdict::NotExercised))
+            by_api.or_else(|| self.why_not_in_program(rule).filter(|_| ruling.finding.verdict == Verdict::NotExercised))
         {
             let (_, finding) = ruled(&self.context.policy, rule, Verdict::NotExercised, why)?;
             return Some(Ruling { finding, shown_by: None, cannot_apply: true });
@@ -207,7 +204,7 @@ impl<'a> CheckRuns<'a> {
     }
 
     /// Why nothing in the program falls under the rule.
-    fn why_moot(&self, rule: Rule) -> Option<&'static str> {
+    fn why_not_in_program(&self, rule: Rule) -> Option<&'static str> {
         let first = self.runs.first().filter(|run| run.seen.requests > 0 && self.trouble().is_none())?;
         let has_keyed_write =
             || first.seen.exchanges.iter().any(|one| one.request.is_write() && one.request.idempotency.key().is_some());

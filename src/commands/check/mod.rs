@@ -26,8 +26,8 @@ use run_mock::RunMock;
 use secrecy::ExposeSecret;
 
 use crate::analysis::check::account;
-use crate::analysis::check::drill::{NamedDrill, Reach};
-use crate::analysis::check::drilled_api::CheckContext;
+use crate::analysis::check::context::CheckContext;
+use crate::analysis::check::drill::{DrillBounds, NamedDrill};
 use crate::analysis::check::run::{ProgramRun, RunEnd, RunPlan, RunPurpose};
 use crate::analysis::check::schedule::Schedule;
 use crate::commands::Invocation;
@@ -199,7 +199,7 @@ fn forecast(setup: &CheckSetup, schedule: &Schedule, round: &[RunPlan], width: u
     let lengths = || round.iter().filter(|plan| !plan.is_virtual).map(|plan| schedule.real_length(plan));
     let all = lengths().sum::<Span>().scaled(1.0 / width as f64);
     let length = Span::from_secs(lengths().fold(all, Span::max).ceil_secs());
-    let reach = Reach::new(&setup.context.options, false);
+    let reach = DrillBounds::new(&setup.context.options, false);
     format!(
         "On the real clock, the next {} will take about {}{}. A late answer is held for {}, and endless refusals let up after {}.",
         counted(lengths().count() as u64, "run"),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::analysis::check::drilled_api::CheckContext;
+use crate::analysis::check::context::CheckContext;
 use crate::analysis::plan::Harm;
 use crate::analysis::stats::Recorder;
 use crate::formats::results::{Finished, Recording};
