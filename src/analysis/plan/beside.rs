@@ -1,8 +1,8 @@
 //! Some of a scenario's jobs, simulated beside a real program on the budgets that it spends.
 
 use super::Observer;
-use super::paper::WorkSize;
 use super::simulation::VirtualClient;
+use super::size::WorkSize;
 use crate::engine::provider::Provider;
 use crate::model::attempt::{Attempt, CallEnd, Caller, Ending};
 use crate::model::policy::Policy;

@@ -2,8 +2,8 @@
 
 use tiny_sort::stable::sort;
 
+use super::needs::{count_of, unit_of};
 use super::pacing;
-use super::paper::{count_of, unit_of};
 use crate::model::attempt::{Caller, JobId, KeyId};
 use crate::model::policy::{LimitId, Policy, Quota, Scope};
 use crate::model::summary::Lever;
@@ -157,6 +157,7 @@ impl Change {
                 });
                 Applied::new("send every call through `quotabench pace`", set)
             }
+            // It makes a change to each batch, so `described` applies it.
             Self::Pace(_) => return None,
             Self::OneKey(job) => {
                 let job = &mut workload.jobs[job.index()];

@@ -1,9 +1,11 @@
 //! The earliest that any client could finish a batch alone, whatever its order, pace and concurrency.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
+use super::needs::calls_of;
+use crate::analysis::distinct::is_first;
 use crate::engine::limiter::{Claims, Request};
 use crate::model::attempt::KeyId;
 use crate::model::policy::{Algorithm, Anchor, CalendarUnit, OperationId, Policy, Quota};
@@ -11,7 +13,7 @@ use crate::model::time::Span;
 use crate::model::workload::{Job, Traffic, Workload};
 
 /// One limit as one job meets it.
-struct Met<'a> {
+struct JobLimit<'a> {
     quota: &'a Quota,
     /// How many separate budgets the job's keys have for one operation.
     holders: u64,
@@ -32,7 +34,7 @@ impl Supply {
     fn of(quota: &Quota, budgets: u64, cost: u64, latency: Span) -> Self {
         let each = (quota.capacity() / cost).saturating_mul(budgets);
         let window = |period| Self { at_once: each, per_period: each as f64, period, is_continuous: false };
-        // At the luckiest start, a window on the clock ends at once and gives a second helping.
+        // At the luckiest start, a window on the clock ends at once and gives its count a second time.
         let on_the_clock = |period| Self { at_once: each.saturating_mul(2), ..window(period) };
         match *quota {
             // At the luckiest start, a step comes at once.
@@ -87,25 +89,24 @@ fn last_start(allowances: &[Supply], calls: u64) -> Span {
 pub fn floor(policy: &Policy, workload: &Workload, job: &Job) -> Option<Span> {
     let Traffic::Batch(batch) = &job.traffic else { return None };
     let mut calls = BTreeMap::<OperationId, u64>::new();
-    let starts = batch.steps.iter().map(|step| (step.operation, step.calls as f64)).collect();
-    job.with_later_steps(policy, starts)
+    job.with_later_steps(policy, calls_of(&batch.steps))
         .into_iter()
         .for_each(|(one, own)| *calls.entry(one).or_default() += own as u64);
     let request = |key, operation| Request::new(workload.caller(KeyId(key)), Some(operation));
-    let claim = |limit: &Met<'_>, operation| limit.claims.of(request(job.keys.start, operation));
+    let claim = |limit: &JobLimit<'_>, operation| limit.claims.of(request(job.keys.start, operation));
     let limits = policy.limits.iter().filter_map(|limit| {
         let claims = Claims::new(limit, &policy.operations);
         let counted = *calls.keys().find(|&&operation| limit.units(Some(policy.operation(operation))) > 0)?;
-        let holders: HashSet<_> = job.keys.clone().filter_map(|key| claims.of(request(key, counted))).collect();
-        Some(Met { quota: &limit.quota, holders: holders.len() as u64, claims })
+        let holders: HashSet<_> =
+            job.keys.clone().filter_map(|key| Some(claims.of(request(key, counted))?.0)).collect();
+        Some(JobLimit { quota: &limit.quota, holders: holders.len() as u64, claims })
     });
     let limits: Vec<_> = limits.collect();
 
     // Each set of operations that share a budget gives a bound, as does each operation alone.
-    let mut sets: BTreeSet<Vec<OperationId>> = calls.keys().map(|&operation| vec![operation]).collect();
-    let mut by_units = Span::ZERO;
+    let (mut sets, mut by_units) = (Vec::new(), Span::ZERO);
     for limit in &limits {
-        let mut sharing = BTreeMap::<_, (Vec<_>, u64)>::new();
+        let mut sharing = HashMap::<_, (Vec<_>, u64)>::default();
         for (&operation, &count) in &calls {
             let Some((budget, units)) = claim(limit, operation) else { continue };
             let (operations, total) = sharing.entry(budget).or_default();
@@ -114,13 +115,16 @@ pub fn floor(policy: &Policy, workload: &Workload, job: &Job) -> Option<Span> {
         }
         for (operations, units) in sharing.into_values() {
             by_units = by_units.max(Supply::of(limit.quota, limit.holders, 1, policy.latency).last_opening(units).0);
-            sets.insert(operations);
+            if operations.len() > 1 {
+                is_first(&mut sets, operations);
+            }
         }
     }
+    sets.extend(calls.keys().map(|&operation| vec![operation]));
     let by_calls = sets.iter().map(|set| {
-        let allowance = |limit: &Met<'_>| {
+        let allowance = |limit: &JobLimit<'_>| {
             let claims: Vec<_> = set.iter().map(|&operation| claim(limit, operation)).collect::<Option<_>>()?;
-            let parts = claims.iter().map(|(budget, _)| budget).collect::<BTreeSet<_>>().len() as u64;
+            let parts = claims.iter().map(|&(budget, _)| budget).collect::<HashSet<_>>().len() as u64;
             let cheapest = claims.iter().map(|&(_, units)| units).min()?;
             // Where costs differ by request, the usual one is no bound on how many fit.
             let cheapest = if set.iter().any(|&one| limit.claims.is_metered(one)) { 1 } else { cheapest };

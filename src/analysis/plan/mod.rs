@@ -8,14 +8,15 @@ mod candidates;
 mod change;
 mod demand;
 mod floor;
+mod needs;
 mod objections;
 mod outcome;
 mod pacing;
-mod paper;
 mod remedies;
 mod request;
 mod search;
 mod simulation;
+mod size;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -26,10 +27,10 @@ pub use change::Variant;
 pub use demand::{KnownShapes, LoggedTraffic, Recovered};
 pub use floor::floor;
 use indexmap::IndexMap;
-pub use paper::Unplannable;
-use paper::WorkSize;
 use remedies::Adviser;
 pub use simulation::{Observer, Simulation};
+pub use size::Unplannable;
+use size::WorkSize;
 pub use sweep::SweepValues;
 use tiny_sort::stable::sort_by;
 use trials::{GUESSES, Trials};
@@ -128,7 +129,7 @@ impl<'a> Planner<'a> {
         let plan = summary.plan.insert(PlanSummary {
             fits: forecast.outlooks[0].fits(),
             outlooks: forecast.outlooks.clone(),
-            needs: paper::needs(policy, workload),
+            needs: needs::needs(policy, workload),
             ..PlanSummary::default()
         });
         let searched = self.search(forecast, plan);

@@ -1,7 +1,7 @@
 //! Reasons not to fit that no single run shows.
 
 use super::Variant;
-use super::paper::lasting_needs;
+use super::needs::lasting_needs;
 use crate::model::attempt::JobId;
 use crate::model::policy::{Level, Rule};
 use crate::model::words::{clipped, count};

@@ -1,7 +1,7 @@
 //! The light tally of one run, and what the runs of several seeds come to.
 
 use super::objections::Objection;
-use super::paper::calls_in;
+use super::size::calls_in;
 use super::{Observer, Simulation};
 use crate::model::attempt::{Attempt, CallEnd, Ending, JobId};
 use crate::model::policy::Algorithm;

@@ -5,7 +5,9 @@ use indexmap::IndexMap;
 
 use super::change::{Applied, LIFTED, Variant, in_path};
 use super::floor;
-use super::paper::{batches, by_phase, count_of, spending, stream_calls, window};
+use super::needs::calls_of;
+use super::needs::{by_phase, count_of, spending, stream_calls, window};
+use super::size::batches;
 use crate::engine::limiter::{BudgetKey, Claims};
 use crate::model::policy::{Algorithm, Kind, OperationId, Policy, Quota};
 use crate::model::time::{Rate, Span};
@@ -29,8 +31,8 @@ pub fn whole_rate(per_second: f64, least: f64, round: fn(f64) -> f64) -> Rate {
     Rate::new(calls.clamp(1, LIFTED), period).expect("neither part is zero")
 }
 
-fn calls_of(steps: &[Step]) -> Vec<(OperationId, f64)> {
-    steps.iter().map(|step| (step.operation, step.calls as f64)).collect()
+fn phase_of_each_step(batch: &Batch) -> Vec<usize> {
+    batch.phases().enumerate().flat_map(|(phase, steps)| steps.iter().map(move |_| phase)).collect()
 }
 
 /// For each batch and each of its phases: the seconds that it takes in its share of what the streams leave.
@@ -100,8 +102,7 @@ pub fn pace(variant: &mut Variant, percent: u64) -> Vec<Applied> {
             Some(most) if percent == GENTLEST || most < 100.0 / percent as f64 => (most, f64::round),
             _ => (100.0 / if percent == GENTLEST { GENTLE } else { percent } as f64, f64::floor),
         };
-        let phases: Vec<usize> =
-            batch.phases().enumerate().flat_map(|(phase, steps)| steps.iter().map(move |_| phase)).collect();
+        let phases = phase_of_each_step(batch);
         let (path, mut set) = (format!("jobs.{}", in_path(&job.name)), Vec::new());
         for (index, (step, phase)) in batch.steps.iter_mut().zip(phases).enumerate() {
             let is_needed =
@@ -153,9 +154,7 @@ pub fn in_words(job: &Job, policy: &Policy) -> String {
         return listed(starts, 6);
     }
     let mut by_kind = IndexMap::<Kind, Vec<(usize, OperationId, Option<Rate>)>>::new();
-    for (phase, step) in
-        batch.phases().enumerate().flat_map(|(phase, steps)| steps.iter().map(move |step| (phase, step)))
-    {
+    for (phase, step) in phase_of_each_step(batch).into_iter().zip(&batch.steps) {
         let steps = by_kind.entry(policy.operation(step.operation).kind).or_default();
         steps.extend((step.calls > 1).then_some((phase, step.operation, step.pace)));
     }

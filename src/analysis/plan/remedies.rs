@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 
 use super::candidates;
 use super::change::{Change, Variant, limit_field};
+use super::needs::{count_of, lasting_needs, unit_of};
 use super::pacing::GENTLEST;
-use super::paper::{batches, count_of, lasting_needs, unit_of};
 use super::request::support_request;
 use super::search::{Found, boundary, least, round_steps};
 use super::trials::{Halted, PlanForecast, Trials};
@@ -112,10 +112,10 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
             }
             let credits = Vec::from_iter(candidates::credits(base));
             if credits.is_empty() || !self.seek(fixed, &[&credits[..], &client].concat())? {
-                self.seek_higher_limits(&required, &shared, &[credits, client].concat())?;
+                self.seek_higher_limits(&required, &shared, &[&credits[..], &client].concat())?;
             }
         }
-        self.seek_in_workload(&required, fixed, &candidates::client(base))
+        self.seek_in_workload(&required, fixed, &client)
     }
 
     /// The fastest of these paces that fits, and with `is_clean` is never refused.
@@ -197,7 +197,7 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
             self.seek(&[fixed, &deadlines].concat(), client)?;
         }
         if self.found.is_empty() {
-            let percent = boundary(self.trials, 0, 100, |percent| self.base.with(&[Change::Traffic(percent)]))?;
+            let percent = boundary(self.trials, 0, 100, |percent| self.base.scaled(percent))?;
             // With only a few calls left, a run can fit by luck.
             if percent >= 10 {
                 self.seek(&[Change::Traffic(percent)], &[])?;
@@ -220,12 +220,11 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
         Ok(true)
     }
 
-    fn seek_or_rule_out(&mut self, fixed: &[Change], open: &[Change]) -> Result<bool, Halted> {
-        let is_found = self.seek(fixed, open)?;
-        if !is_found && fixed.len() + open.len() > 0 {
+    fn seek_or_rule_out(&mut self, fixed: &[Change], open: &[Change]) -> Result<(), Halted> {
+        if !self.seek(fixed, open)? && fixed.len() + open.len() > 0 {
             self.rule_out(&[fixed, open].concat(), None)?;
         }
-        Ok(is_found)
+        Ok(())
     }
 
     fn rule_out(&mut self, changes: &[Change], words: Option<&str>) -> Result<(), Halted> {
@@ -294,8 +293,8 @@ impl<'a, 'watch> Adviser<'a, 'watch> {
 
         let asking = self.found.iter().find(|changes| changes.iter().any(|change| figure(change).is_some()));
         let others: Vec<_> = asking.into_iter().flatten().copied().filter(|change| figure(change).is_none()).collect();
-        let has_batch = batches(&self.base.workload).next().is_some();
-        let remedied = (!others.is_empty() && has_batch).then_some(("With the other changes", &others[..]));
+        let remedied =
+            (!others.is_empty() && self.base.workload.has_batch()).then_some(("With the other changes", &others[..]));
         let (unit, seeds) = (unit_of(&limit.quota), self.trials.seeds.min(CURVE_SEEDS));
         for (label, changes) in [("As written", &[][..])].into_iter().chain(remedied) {
             let points = counts.iter().map(|&count| {

@@ -3,8 +3,11 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::change::{Change, Variant};
+use super::needs::calls_of;
+use super::needs::{needs, stream_calls, whole_need, window};
 use super::pacing::{each, in_words};
-use super::paper::{batches, needs, stream_calls, whole_need, window};
+use super::size::batches;
+use crate::analysis::distinct::{distinct, is_first};
 use crate::model::attempt::Names;
 use crate::model::policy::{Kind, Level, Limit, Quota, Rule};
 use crate::model::summary::{JobWork, Need, SupportRequest};
@@ -36,27 +39,24 @@ pub fn support_request(base: &Variant, changes: &[Change], ask: &IndexMap<String
         ..SupportRequest::default()
     };
 
-    let (mut largest, mut unknown, mut has_lists) = (IndexSet::new(), IndexSet::new(), false);
+    let (mut largest, mut unknown, mut has_lists) = (Vec::new(), Vec::new(), false);
     for job in &workload.jobs {
         let steps = if let Traffic::Batch(batch) = &job.traffic { &batch.steps[..] } else { &[] };
         for step in steps {
             let operation = policy.operation(step.operation);
             let Some(most) = operation.max_page else { continue };
             has_lists = true;
-            match step.paging {
-                Some(_) => largest.insert(format!("{} rows in each call to {}", count(most), operation.name)),
-                None => {
-                    counts(step.operation)
-                        && step.calls > 1
-                        && unknown.insert(format!("{} ({} rows)", operation.name, count(most)))
-                }
-            };
+            if step.paging.is_some() {
+                is_first(&mut largest, format!("{} rows in each call to {}", count(most), operation.name));
+            } else if counts(step.operation) && step.calls > 1 {
+                is_first(&mut unknown, format!("{} ({} rows)", operation.name, count(most)));
+            }
         }
     }
     request.to_confirm.extend((!unknown.is_empty()).then(|| {
         format!(
             "Support will ask whether you read the largest page of {}. Give the step `rows` and `page` in place of `calls`, and plan again.",
-            listed(unknown.iter().cloned(), 3)
+            listed(&unknown, 3)
         )
     }));
     let pages = match () {
@@ -113,7 +113,7 @@ fn workings(
     let on_time = needs(policy, workload);
     let paced = asked.iter().flat_map(|(limit, need)| need.by_job.iter().map(move |part| (limit, part)));
     let paced = paced.filter_map(|(limit, (job, &part))| {
- let period = raised.iter().find(|own| own.name == *limit)?.quota.sustained()?.period();
+        let period = raised.iter().find(|own| own.name == *limit)?.quota.sustained()?.period();
         let least = (on_time.get(limit)?.by_job.get(job)? - 1e-3).ceil();
         let ([bare, paced], job) = ([least, part].map(|units| count(units as u64)), job_for_others(job));
         (part > least).then(|| {
@@ -148,7 +148,7 @@ fn keys(Variant { workload, .. }: &Variant, jobs: &[&Job]) -> Vec<String> {
 /// A stream is told over the limit's own `period` where that gives whole calls.
 fn work(job: &Job, Variant { policy, workload }: &Variant, period: Option<Span>) -> JobWork {
     let (by_operation, period): (Vec<_>, _) = match &job.traffic {
-        Traffic::Batch(batch) => (batch.steps.iter().map(|step| (step.operation, step.calls as f64)).collect(), None),
+        Traffic::Batch(batch) => (calls_of(&batch.steps), None),
         Traffic::Stream(stream) => {
             let calls_in = |period| stream_calls(stream, workload, period);
             let is_whole = |&period: &Span| calls_in(period).iter().all(|&(_, calls)| calls >= 2.0 - 1e-6);
@@ -176,8 +176,7 @@ fn questions(Variant { policy, workload }: &Variant) -> Vec<String> {
         [(is_unknown, "Are the windows fixed or sliding?"), (true, "Do refused calls count against any limit?")];
     let general = general.into_iter().filter(|&(is_open, _)| is_open && policy.questions.is_empty());
     // Support would wonder at a question about calls that these jobs never make.
-    let kinds: IndexSet<_> =
-        workload.jobs.iter().flat_map(Job::operations).map(|id| policy.operation(id).kind).collect();
+    let kinds = distinct(workload.jobs.iter().flat_map(Job::operations).map(|id| policy.operation(id).kind));
     let is_relevant = |question: &&String| {
         [Kind::Write, Kind::Delete].iter().all(|kind| kinds.contains(kind) || !question.contains(kind.name()))
     };

@@ -3,7 +3,7 @@
 use tiny_sort::stable::sort;
 
 use super::change::{Change, Variant};
-use super::paper::whole_need;
+use super::needs::whole_need;
 use super::trials::{Halted, Trials};
 use crate::model::summary::{Lever, Outlook};
 
@@ -111,7 +111,7 @@ fn drop_needless(
 }
 
 /// What a limit must be for the sum in a request to come to no more than its figure.
-fn on_paper(change: Change, variant: &Variant) -> u64 {
+fn stated_need(change: Change, variant: &Variant) -> u64 {
     let Change::Limit(limit, _) = change else { return 0 };
     whole_need(variant.policy.limit(limit), variant).map_or(0, |need| need.need as u64)
 }
@@ -124,7 +124,7 @@ fn ease_together(
     some: &[Change],
 ) -> Result<(), Halted> {
     const FULLEST: u64 = 1_000_000;
-    let ranges = some.iter().filter_map(|&change| Some((change, change.degrees(base)?, on_paper(change, base))));
+    let ranges = some.iter().filter_map(|&change| Some((change, change.degrees(base)?, stated_need(change, base))));
     let ranges: Vec<_> = ranges.collect();
     changes.retain(|change| !some.contains(change));
     let at = |percent: u64| {
@@ -150,7 +150,7 @@ fn ease(trials: &mut Trials<'_>, base: &Variant, changes: &mut [Change], change:
         base.with(&changes)
     };
     // A figure under the need can fit one run, whose budgets start unspent, but no reader would believe it.
-    let floor = on_paper(change, &variant(present)).saturating_sub(1).clamp(present, fullest - 1);
+    let floor = stated_need(change, &variant(present)).saturating_sub(1).clamp(present, fullest - 1);
     let first = boundary(trials, fullest, floor, variant)?;
     let mut failed = None;
     for _ in 0..MOST_ROUNDS {

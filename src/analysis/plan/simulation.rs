@@ -108,7 +108,7 @@ impl VirtualClient {
 
     /// Does what is due now, and says when more is. `None` once the run is over.
     pub fn step(&mut self, provider: &mut Provider, observer: &mut impl Observer) -> Option<Time> {
-        self.land(provider, observer);
+        self.deliver_answers(provider, observer);
         let was_refused = self.send(provider);
         self.report_ends(observer);
         let next_answer = self.flights.front().map_or(Time::NEVER, |flight| flight.answered);
@@ -140,7 +140,7 @@ impl VirtualClient {
         }
     }
 
-    fn land(&mut self, provider: &mut Provider, observer: &mut impl Observer) {
+    fn deliver_answers(&mut self, provider: &mut Provider, observer: &mut impl Observer) {
         while let Some(flight) = self.flights.front().filter(|flight| flight.answered <= self.now) {
             let mut attempt = self.answering.attempt(flight);
             if attempt.outcome != Outcome::Refused {

@@ -7,7 +7,7 @@ use tiny_sort::stable::sort_by;
 
 use super::objections::{Objection, objections};
 use super::outcome::{LightTally, Outcomes, TrialResult};
-use super::paper::{WorkSize, streams};
+use super::size::{WorkSize, streams};
 use super::{Observer, Simulation, Variant};
 use crate::model::policy::{Algorithm, Faults, Policy, Quota};
 use crate::model::summary::Outlook;
@@ -53,7 +53,6 @@ impl Prepared {
     fn new(variant: Variant) -> Self {
         let (objections, Variant { policy, workload }) = (objections(&variant), variant);
         let size = WorkSize::of(&policy, &workload);
-
         let policies = if policy.limits.iter().any(|limit| matches!(limit.quota, Quota::Rate { algorithm: None, .. })) {
             GUESSES.map(|guess| (Some(guess), policy.assuming(guess))).into()
         } else {

@@ -86,7 +86,7 @@ pub fn taken_from(trace: &Trace, precision: Span, most: usize) -> (Vec<Burst>, V
 }
 
 /// The stretches from `start` on, with each burst in its place. Calls that come at once take no time.
-pub fn woven(stretches: &[StageCount], start: Time, bursts: &[Burst], precision: Span) -> Vec<(Span, u64)> {
+pub fn with_bursts(stretches: &[StageCount], start: Time, bursts: &[Burst], precision: Span) -> Vec<(Span, u64)> {
     let (mut stages, mut bursts) = (Vec::new(), bursts.iter().peekable());
     let (mut now, mut end, mut left) = (Span::ZERO, Span::ZERO, 0);
     for (place, &(seconds, calls)) in stretches.iter().enumerate() {

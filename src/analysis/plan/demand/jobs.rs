@@ -5,9 +5,9 @@ use toml::{Table, Value};
 
 use super::bursts;
 use super::file::{table, text, unused, whole};
-use super::shape::{Pressure, Scene, Strand};
+use super::shape::{JobShapes, JobSource, Pressure};
 use super::stages::{seconds, stretches};
-use super::trace::LoggedPhase;
+use super::trace::{EVEN_SCATTER, LoggedPhase};
 use super::{Called, LoggedTraffic};
 use crate::analysis::plan::pacing::whole_rate;
 use crate::model::attempt::KeyId;
@@ -25,12 +25,12 @@ pub struct WrittenJob {
 
 pub struct JobWriter<'a> {
     pub traffic: &'a LoggedTraffic<'a>,
-    pub scene: &'a Scene<'a>,
+    pub shapes: &'a JobShapes<'a>,
     pub unlisted: IndexMap<u16, String>,
     pub latency: Span,
     /// For one job.
     pub most_lines: usize,
-    /// For more jobs than there are strands.
+    /// For more jobs than the log has.
     pub room: usize,
     /// The keys on which a batch took all the room there was, and when.
     pub full_budgets: Vec<(KeyId, Time, Time)>,
@@ -40,14 +40,14 @@ pub struct JobWriter<'a> {
 impl JobWriter<'_> {
     fn name(&self, called: Called) -> String {
         match called {
-            Called::Listed(id) => self.traffic.setting.policy.operation(id).name.clone(),
+            Called::Listed(id) => self.traffic.terms.policy.operation(id).name.clone(),
             Called::Unlisted(route) => self.unlisted[&route].clone(),
         }
     }
 
     /// Whether a call could bring others with it, which the log has already.
     fn has_flows(&self) -> bool {
-        let operations = &self.traffic.setting.policy.operations;
+        let operations = &self.traffic.terms.policy.operations;
         operations.iter().any(|one| one.follow.is_some() || one.login.is_some() || !one.captures.is_empty())
     }
 
@@ -63,25 +63,25 @@ impl JobWriter<'_> {
         all
     }
 
-    fn add(&mut self, strand: &Strand<'_>, own: Table, mut logged: JobFigures) {
-        let ([fewer, more], calls) = (strand.sender.doubt(), logged.calls as f64);
+    fn add(&mut self, source: &JobSource<'_>, own: Table, mut logged: JobFigures) {
+        let ([fewer, more], calls) = (source.sender.doubt(), logged.calls as f64);
         logged.calls_between = (fewer.max(more) > CLOSE_ENOUGH)
             .then(|| [1.0 - fewer, 1.0 + more].map(|part| (calls * part).round() as u64));
-        let client = text("single-shot").filter(|_| strand.sender.never_retries());
+        let client = text("single-shot").filter(|_| source.sender.never_retries());
         let mut fields = table([
-            ("key", strand.key.as_ref().and_then(text)),
+            ("key", source.key.as_ref().and_then(text)),
             ("client", client),
             ("logged", self.has_flows().then(|| true.into())),
         ]);
         fields.extend(own);
-        self.jobs.insert(unused(&strand.name, |name| self.jobs.contains_key(name)), WrittenJob { fields, logged });
+        self.jobs.insert(unused(&source.name, |name| self.jobs.contains_key(name)), WrittenJob { fields, logged });
     }
 
     /// Each time that it ran is a job, as far as there is room.
-    pub fn batch(&mut self, strand: &Strand<'_>) {
-        let mut phases = strand.trace.phases();
+    pub fn batch(&mut self, source: &JobSource<'_>) {
+        let mut phases = source.trace.phases();
         phases.dedup_by(|after, before| {
-            let goes_on = before.episode != after.episode && self.scene.was_starved(strand, before, after);
+            let goes_on = before.episode != after.episode && self.shapes.was_starved(source, before, after);
             if goes_on {
                 before.absorb(after);
             }
@@ -95,10 +95,10 @@ impl JobWriter<'_> {
             episodes = vec![&phases];
         }
         self.room -= episodes.len() - 1;
-        episodes.into_iter().for_each(|phases| self.episode(strand, phases));
+        episodes.into_iter().for_each(|phases| self.episode(source, phases));
     }
 
-    fn episode(&mut self, strand: &Strand<'_>, phases: &[LoggedPhase]) {
+    fn episode(&mut self, source: &JobSource<'_>, phases: &[LoggedPhase]) {
         let all = self.as_one(phases);
         let (length, latency) = ((all.end - all.first).secs_f64(), self.latency.secs_f64());
         // Its own answers may have been quicker than the log's mean, which the plan gives to all.
@@ -107,34 +107,35 @@ impl JobWriter<'_> {
         };
         let large = phases.iter().filter(|phase| phase.total() * 10 >= all.total());
         // A retry that is only guessed can seem to wait while it is under way.
-        let is_blurred = strand.sender.retries.guessed * 20 > strand.trace.calls && strand.trace.stalls_when_refused();
-        let open = if is_blurred && !strand.sender.retries.is_paced {
-            strand.trace.open_for(0.45)
+        let is_blurred = source.sender.retries.guessed * 20 > source.trace.calls && source.trace.stalls_when_refused();
+        let open = if is_blurred && !source.sender.retries.is_paced {
+            source.trace.open_for(0.45)
         } else {
-            strand.trace.concurrency()
+            source.trace.concurrency()
         };
         let places = large.map(places_for).fold(open as f64, |most, own| most.max((own - 0.1).ceil()));
         // A client that slows down after one refusal, on the whole key, is seldom refused again.
-        let slows_down = self.traffic.setting.policy.backoff.steady_after_refusal
-            && self.scene.strands.iter().any(|other| other.caller.key == strand.caller.key && other.trace.refused > 0);
+        let slows_down = self.traffic.terms.policy.backoff.steady_after_refusal
+            && self.shapes.sources.iter().any(|other| other.caller.key == source.caller.key && other.trace.refused > 0);
         let heeds_refusals =
             all.waited.secs_f64() / places > length * 0.05 || all.refused * 20 > all.total() || slows_down;
-        let pressures: Vec<_> = phases.iter().map(|phase| self.scene.pressure(strand, phase)).collect();
+        let pressures: Vec<_> = phases.iter().map(|phase| self.shapes.pressure(source, phase)).collect();
         // The simulation will hold it up on that key again, so its own pace is the one that it keeps when nothing does.
-        let beat = strand
+        let own_gap = source
             .trace
             .shortest_gap
-            .filter(|&gap| slows_down && gap * 2 > strand.trace.mean_gap() && gap > self.latency * 2);
-        let beat = beat.filter(|_| pressures.iter().all(|pressure| pressure.part < 0.5));
+            .filter(|&gap| slows_down && gap * 2 > source.trace.mean_gap() && gap > self.latency * 2);
+        let own_gap = own_gap.filter(|_| pressures.iter().all(|pressure| pressure.part < 0.5));
         // Refused attempts take turns at a pace too, so calls alone would make it look slower.
         let is_free = pressures.iter().all(|pressure| !pressure.is_held_back || pressure.part < 0.5);
-        let beat = beat.or_else(|| strand.trace.attempt_gaps.pace().filter(|&beat| is_free && beat > self.latency * 2));
+        let own_gap = own_gap
+            .or_else(|| source.trace.attempt_gaps.pace().filter(|&own_gap| is_free && own_gap > self.latency * 2));
         let (mut steps, mut by_budget, mut own_limiter) = (Vec::new(), false, None);
         for (index, phase) in phases.iter().enumerate() {
             let Pressure { is_held_back, part, .. } = pressures[index];
             if is_held_back && !heeds_refusals {
                 by_budget = true;
-                self.full_budgets.push((strand.caller.key, phase.first, phase.end));
+                self.full_budgets.push((source.caller.key, phase.first, phase.end));
             }
             let pause = phases.get(index + 1).map_or(Span::ZERO, |next| next.first - phase.end);
             let (taken, stalled) = ((phase.end - phase.first + pause).secs_f64(), phase.waited.secs_f64() / places);
@@ -142,11 +143,11 @@ impl JobWriter<'_> {
             // Waiting for a budget without being refused looks like a pace of its own.
             let waits_unseen = is_held_back && ((slows_down && part > 0.4) || !heeds_refusals);
             let has_own_pace = !waits_unseen
-                && beat.is_none()
+                && own_gap.is_none()
                 && stalled < taken / 2.0
                 && taken - stalled > (unpaced * 1.05 + length * 0.005).min(unpaced * 4.0);
             let is_plain = has_own_pace && phases.len() == 1 && stalled < taken * 0.05;
-            own_limiter = is_plain.then(|| strand.trace.pace_after_a_burst()).flatten();
+            own_limiter = is_plain.then(|| source.trace.pace_after_a_burst()).flatten();
             let has_own_pace = has_own_pace && own_limiter.is_none();
             for (place, (&called, &(calls, last))) in phase.calls.iter().enumerate() {
                 let seconds = (last - phase.first + pause).secs_f64() * (1.0 - stalled / taken);
@@ -160,7 +161,7 @@ impl JobWriter<'_> {
                 ])));
             }
         }
-        let pace = own_limiter.map(|(rate, _)| rate).or(beat.map(|beat| 1.0 / beat.secs_f64()));
+        let pace = own_limiter.map(|(rate, _)| rate).or(own_gap.map(|own_gap| 1.0 / own_gap.secs_f64()));
         let pace = pace.and_then(|rate| text(whole_rate(rate, 25.0, f64::round)));
         let start = Span::from_secs((all.first - self.traffic.start).secs_f64() as u64);
         let fields = table([
@@ -172,20 +173,19 @@ impl JobWriter<'_> {
             ("work", Some(steps.into())),
         ]);
         self.add(
-            strand,
+            source,
             fields,
             JobFigures { calls: all.total(), refused: all.refused, finish_s: Some(length), calls_between: None },
         );
     }
 
     /// One that outlasts the log has stages up to `end_s`, where the last stream's end.
-    pub fn stream(&mut self, strand: &Strand<'_>, end_s: u64) {
-        let (trace, by_timer) = (strand.trace, strand.sender.calls_by_timer());
+    pub fn stream(&mut self, source: &JobSource<'_>, end_s: u64) {
+        let (trace, by_timer, precision) = (source.trace, source.sender.calls_by_timer(), self.traffic.terms.precision);
         // Pauses on its key upset a timer's gaps, but hardly its counts.
-        let is_steady = trace.scatter() < 0.4 && !trace.comes_in_bursts(self.traffic.setting.precision);
-        let is_even = by_timer.is_some() || self.scene.is_even(trace) || (is_steady && trace.calls >= 100);
+        let is_steady = trace.is_steady(EVEN_SCATTER, precision);
+        let is_even = by_timer.is_some() || self.shapes.is_even(trace) || (is_steady && trace.calls >= 100);
         let calls = by_timer.unwrap_or(trace.calls);
-        let precision = self.traffic.setting.precision;
         let (bursts, bins) = bursts::taken_from(trace, precision, if is_even { 0 } else { self.most_lines / 3 });
         let most = (self.most_lines - bursts.len() * 2).min(400);
         let mut stretches =
@@ -197,7 +197,7 @@ impl JobWriter<'_> {
         } else {
             stretches[0].0 += lead_s;
         }
-        let goes_on = self.scene.outlasts_the_log(trace);
+        let goes_on = self.shapes.outlasts_the_log(trace);
         let rest = if goes_on { end_s.saturating_sub(lead_s + own_s) } else { 0 };
         match stretches.last_mut() {
             Some(last) if !is_even => last.0 += rest,
@@ -209,14 +209,14 @@ impl JobWriter<'_> {
         };
         let after = whole_rate(calls as f64 / own_s as f64, 25.0, f64::round);
         let after = goes_on.then(|| table([("rate", text(after))]));
-        let stages = bursts::woven(&stretches, trace.first - Span::from_secs(lead_s), &bursts, precision);
+        let stages = bursts::with_bursts(&stretches, trace.first - Span::from_secs(lead_s), &bursts, precision);
         let stages: Vec<_> = stages.into_iter().map(stage).chain(after).collect();
         let all = self.as_one(&trace.phases());
         let mix: Table =
             all.calls.iter().filter_map(|(&called, &(calls, _))| Some((self.name(called), whole(calls)?))).collect();
         // Only one pacer for both keeps a stream from being refused beside a batch that leaves no room.
         let is_crowded =
-            |&(key, from, to): &(KeyId, Time, Time)| key == strand.caller.key && from < trace.last && trace.first < to;
+            |&(key, from, to): &(KeyId, Time, Time)| key == source.caller.key && from < trace.last && trace.first < to;
         let is_paced = trace.refused == 0 && self.full_budgets.iter().any(is_crowded);
         let fields = table([
             ("arrivals", text(if is_even { "even" } else { "scattered" })),
@@ -226,6 +226,6 @@ impl JobWriter<'_> {
             ("stages", Some(stages.into())),
         ]);
         let logged = JobFigures { calls, refused: trace.refused, ..JobFigures::default() };
-        self.add(strand, fields, logged);
+        self.add(source, fields, logged);
     }
 }

@@ -7,6 +7,7 @@ mod cadence;
 mod file;
 mod gaps;
 mod jobs;
+mod keys;
 mod reader;
 mod shape;
 mod stages;
@@ -66,7 +67,7 @@ struct LoggedSender {
 
 /// Takes a log's rows in the order that they were sent.
 pub struct LoggedTraffic<'a> {
-    setting: LogTerms<'a>,
+    terms: LogTerms<'a>,
     looks: Looks,
     /// The least busy jobs of a log with too many are the one with no id.
     jobs: IndexMap<Option<JobId>, LoggedSender, RandomState>,
@@ -86,7 +87,7 @@ impl<'a> LoggedTraffic<'a> {
         let longest_wait = periods.filter(|&period| period <= Span::HOUR).map(|period| period.scaled(1.05));
         let longest_wait = longest_wait.fold(Span::MINUTE * 5, Span::max);
         Self {
-            setting: LogTerms { policy, precision, longest_wait, most_unread: MOST_UNREAD.0 },
+            terms: LogTerms { policy, precision, longest_wait, most_unread: MOST_UNREAD.0 },
             looks: Looks::default(),
             jobs: IndexMap::default(),
             followed: 0,
@@ -99,17 +100,17 @@ impl<'a> LoggedTraffic<'a> {
 
     pub fn observe(&mut self, Audited { row, reading, .. }: &Audited) {
         let (attempt, caller) = (&row.attempt, row.attempt.caller);
-        let sent = self.looks.read(attempt, row.link, row.route, *reading, self.setting.precision);
+        let sent = self.looks.read(attempt, row.link, row.route, *reading, self.terms.precision);
         let readers = self.jobs.len() + self.followed.min(MOST_JOBS);
         (self.start, self.end) = (self.start.min(attempt.sent), self.end.max(attempt.answered));
         if attempt.outcome.was_admitted() {
             self.answers = (self.answers.0 + 1, self.answers.1 + attempt.latency().secs_f64());
         }
         let job = self.jobs.entry(Some(attempt.job).filter(|job| job.index() < MOST_JOBS - 1)).or_insert_with(|| {
-            self.setting.share_unread(readers + 1);
+            self.terms.share_unread(readers + 1);
             LoggedSender {
                 caller,
-                whole: JobReader::new(attempt.sent, &self.setting),
+                whole: JobReader::new(attempt.sent, &self.terms),
                 keys: IndexMap::from_iter([(caller.key, 0)]),
                 by_key: Some(IndexMap::default()),
             }
@@ -121,25 +122,25 @@ impl<'a> LoggedTraffic<'a> {
             if self.followed >= MOST_JOBS {
                 job.by_key = None;
             } else if let Some(by_key) = &mut job.by_key {
-                self.setting.share_unread(readers + 1);
+                self.terms.share_unread(readers + 1);
                 by_key.entry(job.caller.key).or_insert_with(|| (job.caller, job.whole.clone()));
-                by_key.insert(caller.key, (caller, JobReader::new(attempt.sent, &self.setting)));
+                by_key.insert(caller.key, (caller, JobReader::new(attempt.sent, &self.terms)));
             }
             if self.counted < MOST_KEYS {
                 self.counted += 1;
                 job.keys.insert(caller.key, 1);
             }
         }
-        job.whole.observe(&sent, &self.setting);
+        job.whole.observe(&sent, &self.terms);
         if let Some((_, own)) = job.by_key.as_mut().and_then(|by_key| by_key.get_mut(&caller.key)) {
-            own.observe(&sent, &self.setting);
+            own.observe(&sent, &self.terms);
         }
     }
 
     fn catch_up(&mut self) {
         for job in self.jobs.values_mut() {
-            job.whole.catch_up(&self.setting);
-            job.by_key.iter_mut().flatten().for_each(|(_, (_, own))| own.catch_up(&self.setting));
+            job.whole.catch_up(&self.terms);
+            job.by_key.iter_mut().flatten().for_each(|(_, (_, own))| own.catch_up(&self.terms));
         }
     }
 }

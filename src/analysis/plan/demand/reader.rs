@@ -78,7 +78,7 @@ fn regularity(before: &Trace, rows: &[Sent], terms: &LogTerms<'_>) -> Regularity
     }
     let mut all = before.clone();
     rows.iter().for_each(|attempt| all.attempt(attempt, None, terms));
-    if all.is_clockwork() && !all.changes_its_mix() { Regularity::Timer } else { Regularity::Paced }
+    if all.has_equal_gaps() && !all.changes_its_mix() { Regularity::Timer } else { Regularity::Paced }
 }
 
 /// Whether most gaps between attempts are of one length, and hardly any is shorter.

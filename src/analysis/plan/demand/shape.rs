@@ -5,15 +5,15 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::reader::JobReader;
-use super::trace::{LoggedPhase, OperationRun, Trace};
+use super::trace::{LOOP_SCATTER, LoggedPhase, OperationRun, PACE_SCATTER, TIMER_SCATTER, Trace};
 use super::{Called, LogTerms};
 use crate::engine::limiter::{BudgetKey, Claims, Request};
 use crate::model::attempt::Caller;
 use crate::model::policy::{Algorithm, Kind, Limit, PauseScope, Quota};
 use crate::model::time::{Span, Time};
 
-/// A job of the scenario to write.
-pub struct Strand<'a> {
+/// The logged traffic that one job of the scenario is written from.
+pub struct JobSource<'a> {
     pub name: String,
     /// `None` for the implicit key.
     pub key: Option<String>,
@@ -43,42 +43,42 @@ pub struct Pressure {
     pub is_held_back: bool,
 }
 
-/// The logged jobs, and what they are judged against.
-pub struct Scene<'a> {
-    pub strands: &'a [Strand<'a>],
-    setting: &'a LogTerms<'a>,
+/// The logged jobs, and the limits that each is judged against.
+pub struct JobShapes<'a> {
+    pub sources: &'a [JobSource<'a>],
+    terms: &'a LogTerms<'a>,
     claims: Vec<Claims>,
     start: Time,
     end: Time,
 }
 
-impl<'a> Scene<'a> {
-    pub fn new(strands: &'a [Strand<'a>], setting: &'a LogTerms<'a>, start: Time, end: Time) -> Self {
-        let claims = setting.policy.limits.iter().map(|limit| Claims::new(limit, &setting.policy.operations));
-        Self { strands, setting, claims: claims.collect(), start, end }
+impl<'a> JobShapes<'a> {
+    pub fn new(sources: &'a [JobSource<'a>], terms: &'a LogTerms<'a>, start: Time, end: Time) -> Self {
+        let claims = terms.policy.limits.iter().map(|limit| Claims::new(limit, &terms.policy.operations));
+        Self { sources, terms, claims: claims.collect(), start, end }
     }
 
     /// On its tightest limit. It is held back if any limit holds it.
-    pub fn pressure(&self, strand: &Strand<'_>, phase: &LoggedPhase) -> Pressure {
-        self.pressures(strand, phase).into_iter().fold(Pressure::default(), |worst, own| Pressure {
+    pub fn pressure(&self, source: &JobSource<'_>, phase: &LoggedPhase) -> Pressure {
+        self.pressures(source, phase).into_iter().fold(Pressure::default(), |worst, own| Pressure {
             is_held_back: worst.is_held_back || own.is_held_back,
             ..if own.load > worst.load { own } else { worst }
         })
     }
 
     /// On each limit that had too little for it at once.
-    fn pressures(&self, strand: &Strand<'_>, phase: &LoggedPhase) -> Vec<Pressure> {
+    fn pressures(&self, source: &JobSource<'_>, phase: &LoggedPhase) -> Vec<Pressure> {
         let (length, mut pressures) = ((phase.end - phase.first).secs_f64().max(1e-3), Vec::new());
         // A small part of a job says little about it, and there can be hundreds.
-        if phase.total() * 30 * u64::from(strand.trace.episodes) < strand.trace.calls {
+        if phase.total() * 30 * u64::from(source.trace.episodes) < source.trace.calls {
             return pressures;
         }
-        let in_bursts = strand.trace.comes_in_bursts(self.setting.precision);
-        for (limit, claims) in self.setting.policy.limits.iter().zip(&self.claims) {
-            let Some((rate, (budget, own))) = limit.quota.sustained().zip(busiest_budget(claims, strand, phase)) else {
+        let in_bursts = source.trace.comes_in_bursts(self.terms.precision);
+        for (limit, claims) in self.terms.policy.limits.iter().zip(&self.claims) {
+            let Some((rate, (budget, own))) = limit.quota.sustained().zip(busiest_budget(claims, source, phase)) else {
                 continue;
             };
-            let all = own + self.spent_beside(strand, claims, budget, phase.first..phase.end);
+            let all = own + self.spent_beside(source, claims, budget, phase.first..phase.end);
             let (capacity, period) = (limit.quota.capacity() as f64, rate.period().secs_f64());
             if all <= capacity {
                 continue;
@@ -95,13 +95,13 @@ impl<'a> Scene<'a> {
         pressures
     }
 
-    fn others(&self, strand: &Strand<'_>) -> impl Iterator<Item = &Strand<'a>> {
-        self.strands.iter().filter(|other| other.name != strand.name)
+    fn others(&self, source: &JobSource<'_>) -> impl Iterator<Item = &JobSource<'a>> {
+        self.sources.iter().filter(|other| other.name != source.name)
     }
 
     /// The units that the other jobs took from a budget in that time.
-    fn spent_beside(&self, strand: &Strand<'_>, claims: &Claims, budget: BudgetKey, time: Range<Time>) -> f64 {
-        let runs = self.others(strand).flat_map(|other| other.trace.runs.iter().map(move |run| (other, run)));
+    fn spent_beside(&self, source: &JobSource<'_>, claims: &Claims, budget: BudgetKey, time: Range<Time>) -> f64 {
+        let runs = self.others(source).flat_map(|other| other.trace.runs.iter().map(move |run| (other, run)));
         let spent = runs.filter_map(|(other, run)| {
             let shared = run.last.min(time.end) - run.first.max(time.start);
             let calls = run.calls as f64 * shared.secs_f64() / (run.last - run.first).secs_f64().max(1e-9);
@@ -111,21 +111,25 @@ impl<'a> Scene<'a> {
     }
 
     /// Whether a job that fell silent was only starved: others kept its budget full, and it went on as one of them ended.
-    pub fn was_starved(&self, strand: &Strand<'_>, before: &LoggedPhase, after: &LoggedPhase) -> bool {
+    pub fn was_starved(&self, source: &JobSource<'_>, before: &LoggedPhase, after: &LoggedPhase) -> bool {
         let seconds = (after.first - before.end).secs_f64();
         let was_full = |(limit, claims): (&Limit, &Claims)| {
-            limit.quota.sustained().zip(busiest_budget(claims, strand, after)).is_some_and(|(rate, (budget, _))| {
-                self.spent_beside(strand, claims, budget, before.end..after.first) > 0.8 * rate.per_second() * seconds
+            limit.quota.sustained().zip(busiest_budget(claims, source, after)).is_some_and(|(rate, (budget, _))| {
+                self.spent_beside(source, claims, budget, before.end..after.first) > 0.8 * rate.per_second() * seconds
             })
         };
         let ends_then = |run: &OperationRun| run.last.apart(after.first) < Span::MINUTE;
-        self.others(strand).flat_map(|other| &other.trace.runs).any(ends_then)
-            && self.setting.policy.limits.iter().zip(&self.claims).any(was_full)
+        self.others(source).flat_map(|other| &other.trace.runs).any(ends_then)
+            && self.terms.policy.limits.iter().zip(&self.claims).any(was_full)
     }
 
     /// Whether its calls come evenly. Times in whole seconds hide that from the gaps, but not from the counts.
     pub fn is_even(&self, trace: &Trace) -> bool {
-        trace.is_clockwork() || (self.setting.precision * 10 > trace.mean_gap() && trace.scatter() < 0.2)
+        trace.has_equal_gaps() || (self.terms.precision * 10 > trace.mean_gap() && trace.scatter() < TIMER_SCATTER)
+    }
+
+    fn has_a_pace(&self, trace: &Trace) -> bool {
+        self.is_even(trace) || trace.scatter() < PACE_SCATTER
     }
 
     /// Whether it was still going when the log ended, and for long enough to be taken as going on.
@@ -138,7 +142,7 @@ impl<'a> Scene<'a> {
     /// Whether it only reads the same things again, with this long between.
     fn polls(&self, trace: &Trace, gap: Span) -> bool {
         let writes = |run: &OperationRun| match run.called {
-            Called::Listed(id) => self.setting.policy.operation(id).kind != Kind::Read,
+            Called::Listed(id) => self.terms.policy.operation(id).kind != Kind::Read,
             Called::Unlisted(_) => false,
         };
         let is_slow = gap > Span::from_secs(20);
@@ -146,40 +150,39 @@ impl<'a> Scene<'a> {
     }
 
     /// Whether it keeps a steady pace that may be a batch's own, and not a timer's.
-    pub fn may_be_paced(&self, Strand { trace, .. }: &Strand<'_>) -> bool {
+    pub fn may_be_paced(&self, JobSource { trace, .. }: &JobSource<'_>) -> bool {
         let is_poll = trace.mean_gap() >= Span::from_secs(4) && self.polls(trace, trace.mean_gap());
-        could_be_batch(trace) && !is_poll && (self.is_even(trace) || trace.scatter() < 0.45)
+        could_be_batch(trace) && !is_poll && self.has_a_pace(trace)
     }
 
-    fn is_batch(&self, strand: &Strand<'_>) -> bool {
-        let trace = strand.trace;
+    fn is_batch(&self, source: &JobSource<'_>) -> bool {
+        let trace = source.trace;
         if !could_be_batch(trace) {
             return false;
-        } else if trace.keeps_its_places_full() || trace.cadence.sleep().is_some_and(|sleep| !self.polls(trace, sleep))
-        {
+        } else if trace.is_worker_pool() || trace.cadence.sleep().is_some_and(|sleep| !self.polls(trace, sleep)) {
             return true;
         }
         let phases = trace.phases();
-        let (in_bursts, is_even) = (trace.comes_in_bursts(self.setting.precision), self.is_even(trace));
-        let is_regular = !in_bursts && (is_even || trace.scatter() < 0.45);
+        let (in_bursts, is_even) = (trace.comes_in_bursts(self.terms.precision), self.is_even(trace));
+        let is_regular = !in_bursts && self.has_a_pace(trace);
         // Arrivals do not keep to a limit by themselves: too many of them are refused.
         let is_seldom_refused = trace.refused * 20 < trace.attempts;
         // A pause on the whole key holds a stream up too.
-        let stalls = trace.stalls_when_refused() && self.setting.policy.backoff.pause != PauseScope::Key;
+        let stalls = trace.stalls_when_refused() && self.terms.policy.backoff.pause != PauseScope::Key;
         // After a rush of arrivals, more would come than the limit ever admits.
         let is_mostly_done = |load| is_seldom_refused || (load < 1.3 && trace.refused * 4 < trace.attempts * 3);
         let binds = |Pressure { load, part, .. }| {
-            let is_its_doing = match () {
-                () if strand.sender.never_retries() => false,
-                () if trace.opens_with_a_rush() && load > 0.9 && is_mostly_done(load) && part > 0.2 => true,
+            let is_the_cause = match () {
+                () if source.sender.never_retries() => false,
+                () if trace.starts_fast() && load > 0.9 && is_mostly_done(load) && part > 0.2 => true,
                 () if in_bursts || stalls => part > 0.3,
                 () if is_even => part > 0.5 && load > 0.9 && is_seldom_refused,
                 () if is_regular => part > 0.5,
                 () => load > 0.95 && is_seldom_refused && (part > 0.7 || (part > 0.5 && trace.scatter() < 0.8)),
             };
-            load > 0.8 && is_its_doing
+            load > 0.8 && is_the_cause
         };
-        let is_bound = |phase: &&LoggedPhase| self.pressures(strand, phase).into_iter().any(binds);
+        let is_bound = |phase: &&LoggedPhase| self.pressures(source, phase).into_iter().any(binds);
         let bound_time: f64 = phases.iter().filter(is_bound).map(|phase| (phase.end - phase.first).secs_f64()).sum();
         let mut large = phases.iter().filter(|phase| phase.total() >= 3);
         let has_steps = large
@@ -189,41 +192,41 @@ impl<'a> Scene<'a> {
         bound_time > 0.3 * trace.mean_gap().secs_f64() * trace.calls as f64
             || (has_steps && (is_regular || in_bursts || trace.calls >= 50))
             || (is_regular && (trace.changes_its_mix() || (is_passing && !is_even)))
-            || (is_regular && trace.works_through_a_list() && (is_passing || self.strands.len() == 1))
+            || (is_regular && trace.works_through_a_list() && (is_passing || self.sources.len() == 1))
     }
 
-    /// For each strand.
+    /// For each job.
     pub fn batches(&self, known: &KnownShapes) -> Vec<bool> {
-        let is_open = |strand: &Strand<'_>| !known.streams.contains(&strand.name);
-        let those = |holds: &dyn Fn(&Strand<'_>) -> bool| {
-            let batches: Vec<_> = self.strands.iter().map(|strand| is_open(strand) && holds(strand)).collect();
+        let is_open = |source: &JobSource<'_>| !known.streams.contains(&source.name);
+        let those = |holds: &dyn Fn(&JobSource<'_>) -> bool| {
+            let batches: Vec<_> = self.sources.iter().map(|source| is_open(source) && holds(source)).collect();
             Some(batches).filter(|batches| batches.contains(&true))
         };
         // With no batch to hold them up, calls that are steady but on no timer are a loop's.
-        let is_loop = |Strand { trace, .. }: &Strand<'_>| {
-            let is_steady = trace.scatter() < 0.3 && !trace.comes_in_bursts(self.setting.precision);
+        let is_loop = |JobSource { trace, .. }: &JobSource<'_>| {
+            let is_steady = trace.is_steady(LOOP_SCATTER, self.terms.precision);
             could_be_batch(trace) && is_steady && !self.is_even(trace)
         };
-        let is_even = |Strand { trace, .. }: &Strand<'_>| could_be_batch(trace) && self.is_even(trace);
-        those(&|strand| known.batches.contains(&strand.name) || self.is_batch(strand))
+        let is_even = |JobSource { trace, .. }: &JobSource<'_>| could_be_batch(trace) && self.is_even(trace);
+        those(&|source| known.batches.contains(&source.name) || self.is_batch(source))
             .or_else(|| {
-                those(&|strand| is_loop(strand) || (known.has_batch && is_even(strand) && self.may_be_paced(strand)))
+                those(&|source| is_loop(source) || (known.has_batch && is_even(source) && self.may_be_paced(source)))
             })
-            .or_else(|| those(&|strand| known.has_batch && (is_even(strand) || self.strands.len() == 1)))
-            .unwrap_or_else(|| vec![false; self.strands.len()])
+            .or_else(|| those(&|source| known.has_batch && (is_even(source) || self.sources.len() == 1)))
+            .unwrap_or_else(|| vec![false; self.sources.len()])
     }
 }
 
-fn spends(claims: &Claims, strand: &Strand<'_>, called: Called, calls: f64) -> Option<(BudgetKey, f64)> {
+fn spends(claims: &Claims, source: &JobSource<'_>, called: Called, calls: f64) -> Option<(BudgetKey, f64)> {
     let operation = if let Called::Listed(id) = called { Some(id) } else { None };
-    let (budget, units) = claims.of(Request::new(strand.caller, operation))?;
-    Some((budget, calls * units as f64 / strand.keys as f64))
+    let (budget, units) = claims.of(Request::new(source.caller, operation))?;
+    Some((budget, calls * units as f64 / source.keys as f64))
 }
 
 /// The budget of a limit from which a phase took the most, and how many units.
-fn busiest_budget(claims: &Claims, strand: &Strand<'_>, phase: &LoggedPhase) -> Option<(BudgetKey, f64)> {
+fn busiest_budget(claims: &Claims, source: &JobSource<'_>, phase: &LoggedPhase) -> Option<(BudgetKey, f64)> {
     let mut own = HashMap::<BudgetKey, f64>::default();
-    let spent = phase.calls.iter().filter_map(|(&called, &(calls, _))| spends(claims, strand, called, calls as f64));
+    let spent = phase.calls.iter().filter_map(|(&called, &(calls, _))| spends(claims, source, called, calls as f64));
     spent.for_each(|(budget, units)| *own.entry(budget).or_default() += units);
     own.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)))
 }

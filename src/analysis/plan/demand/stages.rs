@@ -35,7 +35,8 @@ pub fn stretches(trace: &Trace, bins: &[u32], is_even: bool, most: usize) -> Vec
     let unlike = |one, other| contrast(one, other).max(0.0).abs().to_bits();
     let mut links: Vec<_> = (0..end).map(|at| (at.checked_sub(1), at + 1)).collect();
     let mut contrasts: Vec<_> = all.windows(2).map(|pair| unlike(pair[0], pair[1])).chain([0]).collect();
-    let mut edges: BTreeSet<_> = contrasts.iter().copied().zip(0..end - 1).collect();
+    let mut edges = BTreeSet::new();
+    edges.extend(contrasts.iter().copied().zip(0..end - 1));
     while let Some((_, at)) = edges.pop_first().filter(|&(least, _)| f64::from_bits(least) <= chance || left > most) {
         let gone = links[at].1;
         let ((seconds, calls), next) = (std::mem::take(&mut all[gone]), links[gone].1);

@@ -22,6 +22,16 @@ const RUN_GAP: u64 = 40;
 /// Random arrivals bring this many calls in a third of their usual time less than once in a million.
 const OPENING_CALLS: u64 = 30;
 
+// Bounds on a job's scatter, which is about 1 for random arrivals. The less else speaks for a reading, the lower its bound.
+/// A timer, where whole seconds hide its gaps.
+pub const TIMER_SCATTER: f64 = 0.2;
+/// A loop, with no other sign of a batch.
+pub const LOOP_SCATTER: f64 = 0.3;
+/// An even stream of many calls, whose gaps a pause may have upset.
+pub const EVEN_SCATTER: f64 = 0.4;
+/// A pace, which makes a batch only together with other signs.
+pub const PACE_SCATTER: f64 = 0.45;
+
 /// A stretch in which one operation keeps coming up.
 #[derive(Clone, Copy, Debug)]
 pub struct OperationRun {
@@ -91,7 +101,7 @@ pub struct Trace {
     /// The time for which there were any, and the calls that began in it.
     while_held: (Span, u64),
     /// Each with whether its end can tell of the cadence.
-    flights: BinaryHeap<Reverse<(Time, bool)>>,
+    in_flight: BinaryHeap<Reverse<(Time, bool)>>,
     /// How long each number of calls was open, up to `counted_to`.
     time_open: Vec<Span>,
     counted_to: Time,
@@ -117,9 +127,9 @@ impl Trace {
     }
 
     /// For a retry, `failed` is when the attempt before it was answered.
-    pub fn attempt(&mut self, attempt: &Sent, failed: Option<Time>, setting: &LogTerms<'_>) {
+    pub fn attempt(&mut self, attempt: &Sent, failed: Option<Time>, terms: &LogTerms<'_>) {
         let now = attempt.sent.max(self.counted_to);
-        let has_stopped = failed.is_none() && now - self.end > setting.longest_wait;
+        let has_stopped = failed.is_none() && now - self.end > terms.longest_wait;
         if self.held > 0 && !has_stopped {
             self.while_held =
                 (self.while_held.0 + (now - self.counted_to), self.while_held.1 + u64::from(failed.is_none()));
@@ -128,9 +138,9 @@ impl Trace {
             self.attempt_gaps.add(now - self.counted_to);
         }
         self.count_open_time(now, has_stopped);
-        let is_precise = setting.for_retries().is_precise();
+        let is_precise = terms.for_retries().is_precise();
         let can_tell = is_precise && !attempt.has_failed && Cadence::can_tell(attempt.answered - now);
-        self.flights.push(Reverse((attempt.answered, can_tell)));
+        self.in_flight.push(Reverse((attempt.answered, can_tell)));
         if failed.is_none() && self.held == 0 && is_precise && now + ROUNDING >= self.end {
             self.cadence.woke(now, self.end);
         }
@@ -141,17 +151,16 @@ impl Trace {
         let latest = self.latest_runs.get(&called).copied();
         let index = latest.filter(|&at| failed.is_some() || self.runs.len() >= MOST_RUNS || goes_on(&self.runs[at]));
         let index = index.unwrap_or_else(|| {
-            let (places, waited) = ((place, place), Span::ZERO);
             self.runs.push(OperationRun {
                 called,
                 calls: 0,
                 first: now,
                 last: now,
                 end: now,
-                places,
+                places: (place, place),
                 seen: None,
                 refused: 0,
-                waited,
+                waited: Span::ZERO,
                 episode,
             });
             self.latest_runs.insert(called, self.runs.len() - 1);
@@ -201,18 +210,18 @@ impl Trace {
     fn count_open_time(&mut self, now: Time, has_stopped: bool) {
         let starts = [self.counted_to, now];
         loop {
-            let landed =
-                self.flights.peek().map(|&Reverse((answered, _))| answered).filter(|&answered| answered <= now);
+            let ended =
+                self.in_flight.peek().map(|&Reverse((answered, _))| answered).filter(|&answered| answered <= now);
             let (until, open) =
-                (landed.unwrap_or(now).max(self.counted_to), (self.flights.len() + self.held).min(MOST_OPEN));
-            if landed.is_some() || !has_stopped {
+                (ended.unwrap_or(now).max(self.counted_to), (self.in_flight.len() + self.held).min(MOST_OPEN));
+            if ended.is_some() || !has_stopped {
                 if open >= self.time_open.len() {
                     self.time_open.resize(open + 1, Span::ZERO);
                 }
                 self.time_open[open] += until - self.counted_to;
             }
             self.counted_to = until;
-            match landed.and_then(|_| self.flights.pop()) {
+            match ended.and_then(|_| self.in_flight.pop()) {
                 Some(Reverse((answered, true))) => self.cadence.answered(answered, starts),
                 Some(_) => {}
                 None => return,
@@ -245,11 +254,11 @@ impl Trace {
     }
 
     /// Whether one call's end is what starts the next, as in a pool of workers. Arrivals fill no fixed number of places.
-    pub fn keeps_its_places_full(&self) -> bool {
+    pub fn is_worker_pool(&self) -> bool {
         let places = self.concurrency();
         let full = self.seconds_with(places - places.isqrt() / 2) / self.seconds_with(0);
         // Calls on a timer overlap by a fixed number too.
-        if self.is_clockwork() {
+        if self.has_equal_gaps() {
             return places == 1 && full > 0.9;
         }
         // A retry that was missed seems to take a place more. Arrivals that are kept waiting pile up, and are refused more.
@@ -298,12 +307,12 @@ impl Trace {
     }
 
     /// Whether it began far faster than it went on, as a batch does until it has emptied a budget.
-    pub fn opens_with_a_rush(&self) -> bool {
+    pub fn starts_fast(&self) -> bool {
         self.opening.is_some_and(|opening| opening * 3 < self.mean_gap() * OPENING_CALLS)
     }
 
     /// Whether the gaps between its calls are all alike.
-    pub fn is_clockwork(&self) -> bool {
+    pub fn has_equal_gaps(&self) -> bool {
         let gaps = self.calls.saturating_sub(self.episodes.into()) as f64;
         gaps >= 3.0 && self.squared_gaps * gaps < 1.02 * self.gap_seconds(Span::ZERO).powi(2)
     }
@@ -322,6 +331,11 @@ impl Trace {
         let scores: Vec<f64> = pairs.map(|(difference, sum)| (difference * difference / sum).min(4.0)).collect();
         // Two more of the random sort keep a short trace from looking even by luck.
         (scores.iter().sum::<f64>() + 2.0) / (scores.len() + 2) as f64
+    }
+
+    /// Whether its calls scatter less than `bound`, and not only because they come in regular bursts.
+    pub fn is_steady(&self, bound: f64, precision: Span) -> bool {
+        self.scatter() < bound && !self.comes_in_bursts(precision)
     }
 
     /// Whether some operation keeps to a part of the job, far more than chance would have it.

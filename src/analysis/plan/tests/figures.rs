@@ -36,7 +36,7 @@ fn floors_are_those_worked_out_on_paper() {
 #[test]
 fn need_is_that_of_the_busiest_budget() {
     let Variant { policy, workload } = variant(nightly(), &[]);
-    let needs = paper::needs(&policy, &workload);
+    let needs = needs::needs(&policy, &workload);
     let rounded: Vec<_> = needs.iter().map(|(name, need)| (name.as_str(), need.need.round(), need.allowance)).collect();
     assert_eq!(rounded, [("writes", 98.0, 60), ("minute", 206.0, 300), ("deletes", 10.0, 20), ("second", 3.0, 10)]);
     assert_eq!(needs["writes"].by_job.values().map(|part| part.round()).collect::<Vec<_>>(), [80.0, 18.0]);
@@ -45,7 +45,7 @@ fn need_is_that_of_the_busiest_budget() {
                 [jobs.peak]\nkey = 'many-2'\nmix.get = 1\nstages = [{ duration = '1m' }, { duration = '5s', rate = '2/s', burst = 7 }]";
     let Variant { policy, workload } =
         variant(&plain("duration = '5m'", "limits.a = { rate = '90/10s', cost.write = 3 }", jobs), &[]);
-    assert_eq!(paper::needs(&policy, &workload)["a"].need.round(), 60.0 + 17.0);
+    assert_eq!(needs::needs(&policy, &workload)["a"].need.round(), 60.0 + 17.0);
 }
 
 /// The times are those of a simulator that was written separately, for fixed and for sliding windows.
