@@ -1,7 +1,6 @@
 //! Settles what a log is replayed against: the stated policy with its gaps filled, or else a fitted one.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use tiny_sort::stable::sort_by_key;
@@ -178,7 +177,7 @@ impl Basis {
         if listed.iter().any(|attempt| attempt.outcome == Outcome::Refused) {
             return None;
         }
-        let (mut last, mut counts) = (HashMap::default(), BTreeMap::<u16, (usize, usize)>::new());
+        let (mut last, mut counts) = (HashMap::default(), HashMap::<u16, (usize, usize)>::default());
         for attempt in &self.attempts {
             let before = last.insert(attempt.caller.key, attempt.status);
             if let Some(status) = attempt.status.filter(|&status| status >= 400 && status != 404) {
@@ -191,7 +190,7 @@ impl Basis {
             Vec::from_iter(attempts.iter().map(|one| Attempt { outcome: outcome(one), ..*one }))
         };
         let mut statuses = Vec::from_iter(counts);
-        sort_by_key(&mut statuses, |&(_, (count, _))| Reverse(count));
+        sort_by_key(&mut statuses, |&(status, (count, _))| (Reverse(count), status));
         let is_explained = |&&(status, (count, _)): &&(u16, (usize, usize))| {
             let (unexplained, _) = Replay::misfits(&self.policy, &refusing(listed, status), self.vantage);
             unexplained * 2 < count as u64

@@ -44,15 +44,13 @@ pub fn qualify(summary: &mut Summary, caveats: Caveats) {
         } else if explained > 0 && unexplained > 0 {
             finding.broken = finding.broken.min(explained);
             let others = format!("not counted: {} while within the policy", counted(unexplained, "refusal"));
-            finding.evidence.insert(finding.evidence.len().min(1), others);
-            finding.evidence.truncate(Finding::MOST_EVIDENCE);
+            add_evidence(finding, 1, others);
         }
     }
     let mut doubt = |rule, verdict, why: &str| {
         if let Some(finding) = summary.verdicts.get_mut(&rule).filter(|finding| finding.verdict == verdict) {
             (finding.verdict, finding.fix) = (Verdict::Inconclusive, None);
-            finding.evidence.insert(0, why.to_owned());
-            finding.evidence.truncate(Finding::MOST_EVIDENCE);
+            add_evidence(finding, 0, why.to_owned());
         }
     };
     if !doubts.is_empty() {
@@ -77,6 +75,11 @@ pub fn qualify(summary: &mut Summary, caveats: Caveats) {
     if let Some(audit) = &mut summary.audit {
         audit.doubts = doubts;
     }
+}
+
+fn add_evidence(finding: &mut Finding, place: usize, line: String) {
+    finding.evidence.insert(place.min(finding.evidence.len()), line);
+    finding.evidence.truncate(Finding::MOST_EVIDENCE);
 }
 
 /// Why a log in which no refusal was read may hold some.

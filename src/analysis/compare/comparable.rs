@@ -1,5 +1,6 @@
 //! Ways in which two runs did not measure the same thing.
 
+use super::names_in_either;
 use crate::model::summary::Summary;
 
 pub fn differences(base: &Summary, new: &Summary) -> Vec<String> {
@@ -29,7 +30,7 @@ pub fn differences(base: &Summary, new: &Summary) -> Vec<String> {
     differ("API", &base.api, &new.api);
     differ("Target", &target(base), &target(new));
     differ("Shards", &shards(base), &shards(new));
-    for name in base.limits.keys().chain(new.limits.keys().filter(|name| !base.limits.contains_key(*name))) {
+    for name in names_in_either(&base.limits, &new.limits) {
         let [was, is] = [base, new].map(|run| run.limits.get(name).map_or("absent", |limit| &limit.quota));
         differ(&format!("Limit \"{name}\""), was, is);
     }

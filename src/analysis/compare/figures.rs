@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::Shift;
 use super::noise::Estimate;
+use super::{Shift, names_in_either};
 use crate::model::summary::{AttemptCounts, Summary, Tally};
 
 /// Percentage points. Refusals and losses come in clumps, so a tiny share can move more than chance would have it.
@@ -180,7 +180,7 @@ fn program_changes(runs: [&Summary; 2], ratio: f64) -> Vec<FigureChange> {
     else {
         return changes;
     };
-    for name in is.keys().chain(was.keys().filter(|name| !is.contains_key(*name))) {
+    for name in names_in_either(is, was) {
         let tallies = [was, is].map(|coverage| {
             let attempts =
                 AttemptCounts { sent: coverage.get(name).map_or(0, |row| row.calls), ..AttemptCounts::default() };

@@ -8,6 +8,7 @@ mod tests;
 mod verdicts;
 
 pub use figures::{FigureChange, Metric};
+use indexmap::IndexMap;
 use serde::Serialize;
 pub use verdicts::VerdictChange;
 
@@ -58,6 +59,11 @@ pub struct RunComparison {
     pub warnings: Vec<String>,
     pub verdicts: Vec<VerdictChange>,
     pub figures: Vec<FigureChange>,
+}
+
+/// The names in `first`, then those that only `second` has.
+fn names_in_either<'a, T>(first: &'a IndexMap<String, T>, second: &'a IndexMap<String, T>) -> Vec<&'a String> {
+    first.keys().chain(second.keys().filter(|name| !first.contains_key(*name))).collect()
 }
 
 /// A figure regresses when it is worse by more than `tolerance_percent` and by more than noise explains.

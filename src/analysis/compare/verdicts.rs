@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::Shift;
+use super::{Shift, names_in_either};
 use crate::model::summary::{Checked, Conclusion, Summary, Verdict};
 
 #[derive(Clone, Debug, Serialize)]
@@ -27,7 +27,7 @@ struct RuleState {
     evidence: Option<String>,
 }
 
-fn standings(run: &Summary) -> IndexMap<String, RuleState> {
+fn states(run: &Summary) -> IndexMap<String, RuleState> {
     let bound = |verdict, evidence| RuleState { verdict, gates: verdict == Verdict::Fail, is_final: false, evidence };
     let mut all = IndexMap::new();
     for (rule, finding) in &run.verdicts {
@@ -66,11 +66,10 @@ impl VerdictChange {
 }
 
 pub fn changes(base: &Summary, new: &Summary) -> Vec<VerdictChange> {
-    let (before, after) = (standings(base), standings(new));
-    let names = after.keys().chain(before.keys().filter(|name| !after.contains_key(*name)));
+    let (before, after) = (states(base), states(new));
     let change = |name: &String| {
         let (was, is) = (before.get(name), after.get(name));
-        let [base_verdict, new_verdict] = [was, is].map(|standing| standing.map(|standing| standing.verdict));
+        let [base_verdict, new_verdict] = [was, is].map(|state| state.map(|state| state.verdict));
         let is_new_failure = |is: &&RuleState| is.gates && !was.is_some_and(|was| was.gates);
         let change = match (is.filter(is_new_failure), base_verdict, new_verdict) {
             (Some(failure), ..) if failure.is_final || new.complete => Shift::Regressed,
@@ -87,5 +86,5 @@ pub fn changes(base: &Summary, new: &Summary) -> Vec<VerdictChange> {
         let evidence = is.filter(|is| is.verdict == Verdict::Fail).and_then(|is| is.evidence.clone());
         VerdictChange { name: name.clone(), base: base_verdict, new: new_verdict, change, evidence }
     };
-    names.map(change).collect()
+    names_in_either(&after, &before).into_iter().map(change).collect()
 }

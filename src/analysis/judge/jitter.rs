@@ -13,6 +13,8 @@ use crate::model::policy::Backoff;
 use crate::model::summary::Verdict;
 use crate::model::time::Span;
 
+/// Timers and scheduling alone keep waits within the first of these. Many waits past the second, or a few past the
+/// third, take a random part.
 const SAME: Span = Span::from_millis(20);
 const APART: Span = Span::from_millis(50);
 const FAR_APART: Span = Span::from_millis(200);
@@ -63,14 +65,12 @@ impl Jitter {
         let Some(told) = retry.shows_backoff(attempt) else { return };
         let refusals = retry.earlier.refusals;
         let groups = self.jobs.entry(attempt.job).or_default();
-        let place = groups.iter().position(|group| (group.refusals, group.told) == (refusals, told));
-        if place.is_none() && groups.len() < MOST_GROUPS {
+        let place =
+            groups.iter().position(|group| (group.refusals, group.told) == (refusals, told)).unwrap_or(groups.len());
+        if place == groups.len() && place < MOST_GROUPS {
             groups.push(LikeWaits { refusals, told, subject: attempt.into(), waits: Vec::new(), may_be_held: false });
-        } else if place.is_none() {
-            return;
         }
-        let place = place.unwrap_or(groups.len() - 1);
-        let group = &mut groups[place];
+        let Some(group) = groups.get_mut(place) else { return };
         if group.waits.len() < MOST_WAITS {
             let bare = told.max(documented_step(&self.backoff, refusals));
             group.may_be_held |= attempt.lag.is_some_and(|lag| retry.waited > bare + lag + SAME);

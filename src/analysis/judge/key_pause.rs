@@ -16,13 +16,13 @@ struct Pause {
     is_judged: bool,
 }
 
-struct Intrusion {
+struct EarlyCall {
     after: Span,
     left: Span,
 }
 
 pub struct KeyPause {
-    ledger: Ledger<Intrusion>,
+    ledger: Ledger<EarlyCall>,
     pauses: BoundedMap<KeyId, Pause>,
     precision: Span,
     in_flight: Span,
@@ -51,9 +51,9 @@ impl KeyPause {
         let is_new_call = attempt.call.is_some_and(|call| call.attempt == 1);
         let allowed = attempt.sent + TOLERANCE;
         if allowed + self.precision < pause.until {
-            let intrusion = Intrusion { after: attempt.sent - pause.from, left: pause.until - attempt.sent };
+            let early = EarlyCall { after: attempt.sent - pause.from, left: pause.until - attempt.sent };
             let doubt = "it came during the key's wait, either as another call or as an early retry";
-            self.ledger.broken_if(is_new_call, attempt, intrusion, doubt);
+            self.ledger.broken_if(is_new_call, attempt, early, doubt);
         } else if allowed < pause.until {
             self.ledger.suspect(attempt, "it looks early, but by less than the log's clock can show");
         } else if pause.until - pause.from <= self.precision * 2 + self.in_flight {
@@ -80,8 +80,8 @@ impl KeyPause {
     }
 
     pub fn grounds(&self, labels: &EvidenceNames<'_>) -> Grounds {
-        self.ledger.grounds(labels, "no other call followed a refusal on its key", |intrusion| {
-            let (after, left) = (intrusion.after.in_words(), intrusion.left.in_words());
+        self.ledger.grounds(labels, "no other call followed a refusal on its key", |early| {
+            let (after, left) = (early.after.in_words(), early.left.in_words());
             format!("started {after} after another call was refused, with {left} of the wait left")
         })
     }

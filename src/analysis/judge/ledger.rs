@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::analysis::distinct::distinct;
 use crate::model::attempt::{Attempt, JobId, KeyId, Names};
 use crate::model::policy::{OperationId, Policy};
 use crate::model::summary::{Finding, Verdict};
@@ -127,7 +128,7 @@ impl<Breach> Ledger<Breach> {
         let (verdict, evidence) = if self.broken > 0 {
             let lines = self.breaches.iter().map(|(subject, breach)| labels.line(*subject, describe(breach)));
             // Attempts of one call within a tenth of a second read the same.
-            (Verdict::Fail, Vec::from_iter(lines.collect::<indexmap::IndexSet<_>>()))
+            (Verdict::Fail, distinct(lines))
         } else if let Some((subject, why)) = self.suspicion {
             (Verdict::Inconclusive, vec![labels.line(subject, why)])
         } else if self.held > 0 {

@@ -128,7 +128,10 @@ impl Judge {
             }
             Some((rule, finding(&self.policy, rule, grounds)?))
         };
-        Rule::ALL.iter().copied().filter_map(found).collect()
+        // Collecting would bring in a copy of std's sort.
+        let mut findings = BTreeMap::new();
+        findings.extend(Rule::ALL.iter().copied().filter_map(found));
+        findings
     }
 }
 

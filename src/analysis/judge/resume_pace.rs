@@ -33,13 +33,13 @@ struct Resumption {
     sent: u64,
 }
 
-struct Relapse {
+struct RefusedAgain {
     before: Span,
     after: Span,
 }
 
 pub struct ResumePace {
-    ledger: Ledger<Relapse>,
+    ledger: Ledger<RefusedAgain>,
     precision: Span,
     places: Vec<Option<KeyPace>>,
 }
@@ -64,11 +64,12 @@ impl ResumePace {
             since.sent += 1;
             if is_refused && !is_first_back {
                 let span = pace.last_sent.max(attempt.sent) - since.first_sent;
-                let relapse = Relapse { before: since.refused_gap, after: span.scaled(1.0 / (since.sent - 1) as f64) };
+                let again =
+                    RefusedAgain { before: since.refused_gap, after: span.scaled(1.0 / (since.sent - 1) as f64) };
                 if self.precision > span {
                     self.ledger.unseen("the log's clock is too coarse to measure the pace");
-                } else if relapse.after <= relapse.before.scaled(1.25) + TOLERANCE {
-                    self.ledger.broken(attempt, relapse);
+                } else if again.after <= again.before.scaled(1.25) + TOLERANCE {
+                    self.ledger.broken(attempt, again);
                 } else {
                     self.ledger.held();
                 }
@@ -92,8 +93,8 @@ impl ResumePace {
     }
 
     pub fn grounds(&self, labels: &EvidenceNames<'_>) -> Grounds {
-        self.ledger.grounds(labels, "too few calls followed a wait that a limit had asked for", |relapse| {
-            let (before, after) = (relapse.before.in_words(), relapse.after.in_words());
+        self.ledger.grounds(labels, "too few calls followed a wait that a limit had asked for", |again| {
+            let (before, after) = (again.before.in_words(), again.after.in_words());
             format!("refused at a call every {before}, it waited, went on at one every {after} and was refused again")
         })
     }

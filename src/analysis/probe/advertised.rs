@@ -67,7 +67,7 @@ impl Advertisements {
     pub fn checked(&self, fitted: &[FittedLimit], attempts: &[Attempt]) -> Vec<Advertised> {
         let successes = attempts.iter().filter(|attempt| attempt.outcome == Outcome::Success);
         let mut admitted: Vec<Time> = successes.map(|attempt| attempt.sent).collect();
-        admitted.sort_unstable();
+        tiny_sort::unstable::sort(&mut admitted);
         let advertised = |(claim, seen): (&Advertisement, &Seen)| {
             let most_admitted = claim.window.map(|window| most_within(&admitted, window));
             let confirming = fitted.iter().find(|fitted| !claim.other_unit && confirms(fitted, claim));

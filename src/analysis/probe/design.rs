@@ -18,13 +18,13 @@ const CONCLUSIVE: usize = 6;
 
 /// What an experiment may use.
 #[derive(Clone, Copy, Debug)]
-pub struct Leeway {
+pub struct Allowance {
     pub from: Time,
     pub until: Time,
     pub requests: usize,
 }
 
-impl Leeway {
+impl Allowance {
     /// These shares of its requests and of its time.
     pub fn share(self, (requests, time): (f64, f64)) -> Self {
         let until = self.from + (self.until - self.from).scaled(time);
@@ -35,13 +35,13 @@ impl Leeway {
 /// A schedule in the making, with one candidate following it as a guide.
 struct Draft {
     guide: Forecast,
-    allowance: Leeway,
+    allowance: Allowance,
     now: Time,
     times: Vec<Time>,
 }
 
 impl Draft {
-    fn new(guide: &Forecast, allowance: Leeway) -> Self {
+    fn new(guide: &Forecast, allowance: Allowance) -> Self {
         Self { guide: guide.clone(), allowance, now: allowance.from, times: Vec::new() }
     }
 
@@ -103,7 +103,7 @@ impl Draft {
 }
 
 /// All that `best` admits, as early as it does, with one refusal now and then to show that it is still tight.
-pub fn endurance(best: &Forecast, allowance: Leeway) -> Vec<Time> {
+pub fn endurance(best: &Forecast, allowance: Allowance) -> Vec<Time> {
     let mut draft = Draft::new(best, allowance);
     let gap = draft.burst_gap();
     let is_safe_to_test = best.limits().iter().all(|limit| limit.block.is_none() && !limit.counts_refused);
@@ -121,7 +121,7 @@ pub fn endurance(best: &Forecast, allowance: Leeway) -> Vec<Time> {
 }
 
 /// Of many random schedules, the one that removes most doubt for what it uses. `None` if none removes any.
-pub fn separation(forecasts: &[Forecast], allowance: Leeway, random: &mut Pcg64) -> Option<Vec<Time>> {
+pub fn separation(forecasts: &[Forecast], allowance: Allowance, random: &mut Pcg64) -> Option<Vec<Time>> {
     let (best, rivals) = forecasts.split_first()?;
     let worth = |times: Vec<Time>| {
         let telling = |errors: usize| 1.0 - 0.55f64.powi(errors as i32);
@@ -146,7 +146,7 @@ pub fn separation(forecasts: &[Forecast], allowance: Leeway, random: &mut Pcg64)
 }
 
 /// A schedule of rests, bursts and steady stretches that `best` was not fitted to, and so might fail on.
-pub fn trial_by_surprise(best: &Forecast, allowance: Leeway) -> Vec<Time> {
+pub fn validation(best: &Forecast, allowance: Allowance) -> Vec<Time> {
     let mut draft = Draft::new(best, allowance);
     let limit = best.limits().iter().copied().min_by_key(|limit| limit.window());
     let moves = |limit: Guess| {

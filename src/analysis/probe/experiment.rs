@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 
-use super::design::Leeway;
+use super::design::Allowance;
 use crate::model::summary::Purpose;
 use crate::model::time::{Span, Time};
 
 /// Refusals in a row that end a burst: one alone could be a stray.
 const BURST_REFUSALS: u32 = 2;
 /// Refusals in a row that show a forecast to be wrong, so that going on would only waste requests.
-const SURPRISE_ENDURING: u32 = 4;
-const SURPRISE_SEPARATING: u32 = 12;
+const UNEXPECTED_ENDURING: u32 = 4;
+const UNEXPECTED_SEPARATING: u32 = 12;
 const MOST_IN_FLIGHT: usize = 128;
 const ONE_MORE_EVERY: u32 = 8;
 /// Answers can come in batches, and the one more must not take a place that an answer on its way back has freed.
@@ -56,7 +56,7 @@ impl Experiment {
 
     /// Keeps `width` requests in flight, replacing each as it is answered. A concurrency cap admits them all,
     /// whatever their rate, and refuses only the one more that is tried now and then.
-    pub fn overlap(width: u64, allowance: Leeway) -> Self {
+    pub fn overlap(width: u64, allowance: Allowance) -> Self {
         let times = std::iter::repeat_n(allowance.from, allowance.requests);
         Self { most_in_flight: width as usize, until: allowance.until, ..Self::new(Purpose::Overlap, times) }
     }
@@ -73,7 +73,7 @@ impl Experiment {
         let polls = std::iter::successors(Some((now + FIRST_POLL, FIRST_POLL)), next).map(|(at, _)| at);
         let mut times: Vec<Time> = polls.take_while(|&at| at < end).collect();
         times.extend(announced.filter(|&at| now <= at && at < end));
-        times.sort_unstable();
+        tiny_sort::unstable::sort(&mut times);
         Self::new(Purpose::Recover, times)
     }
 
@@ -118,8 +118,8 @@ impl Experiment {
             Purpose::Greet | Purpose::Obey => false,
             Purpose::Recover => !refused,
             Purpose::Burst => self.refused_in_a_row >= BURST_REFUSALS,
-            Purpose::Endure | Purpose::Overlap => self.refused_in_a_row >= SURPRISE_ENDURING,
-            Purpose::Separate => self.refused_in_a_row >= SURPRISE_SEPARATING,
+            Purpose::Endure | Purpose::Overlap => self.refused_in_a_row >= UNEXPECTED_ENDURING,
+            Purpose::Separate => self.refused_in_a_row >= UNEXPECTED_SEPARATING,
         };
     }
 }

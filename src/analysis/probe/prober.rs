@@ -3,7 +3,7 @@
 use tiny_sort::stable::sort_by_key;
 
 use super::advertised::Advertisements;
-use super::design::Leeway;
+use super::design::Allowance;
 use super::experiment::Experiment;
 use super::slowdown::slowdown;
 use super::strategy::Strategy;
@@ -101,9 +101,9 @@ impl Prober {
         self.start + self.caps.time
     }
 
-    fn left(&self, now: Time) -> Leeway {
+    fn left(&self, now: Time) -> Allowance {
         let until = self.deadline() - self.caps.time.scaled(TIME_RESERVE.0).min(TIME_RESERVE.1);
-        Leeway { from: now, until, requests: self.caps.requests.saturating_sub(self.spent().0) as usize }
+        Allowance { from: now, until, requests: self.caps.requests.saturating_sub(self.spent().0) as usize }
     }
 
     /// [`ProbeStep::Send`] counts the attempt as sent at `now`.
@@ -132,13 +132,13 @@ impl Prober {
         }
     }
 
-    fn move_on(&mut self, left: Leeway) -> ProbeStep {
-        sort_by_key(&mut self.attempts, |attempt| attempt.sent);
+    fn move_on(&mut self, left: Allowance) -> ProbeStep {
+        self.sort_attempts();
         let next = match (self.forecasts.take(), self.attempts.last()) {
             (Some(forecasts), _) => self.strategy.choose(&forecasts, left),
-            (None, Some(last)) => match self.strategy.reflex(&self.experiment, last, left) {
+            (None, Some(last)) => match self.strategy.follow_up(&self.experiment, last, left) {
                 None => return ProbeStep::Think,
-                reflex => reflex,
+                follow_up => follow_up,
             },
             (None, None) => None,
         };
@@ -153,6 +153,10 @@ impl Prober {
             None => self.ended = Some(ProbeEnd::Settled),
         }
         ProbeStep::Wait(left.from)
+    }
+
+    fn sort_attempts(&mut self) {
+        sort_by_key(&mut self.attempts, |attempt| attempt.sent);
     }
 
     /// Fits the attempts so far.
@@ -226,7 +230,7 @@ impl Prober {
 
     /// The best fit so far, and the checks of what the API claimed.
     pub fn finish(mut self) -> Findings {
-        sort_by_key(&mut self.attempts, |attempt| attempt.sent);
+        self.sort_attempts();
         self.log.retain(|entry| !entry.admitted_s.is_empty() || !entry.refused_s.is_empty());
         let fitted = fit::fit(self.evidence(), &[], Vantage::CLIENT, &self.claims.seeds());
         let limits = fitted.summary.best.as_ref().map_or(&[][..], |best| &best.limits);

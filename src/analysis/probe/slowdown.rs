@@ -1,6 +1,7 @@
 //! Whether a server holds requests back under load.
 
 use tiny_sort::stable::sort_by_key;
+use tiny_sort::unstable::sort;
 
 use crate::model::attempt::Attempt;
 use crate::model::outcome::Outcome;
@@ -21,8 +22,8 @@ pub fn slowdown(attempts: &[Attempt]) -> Option<HeldAnswers> {
     let runs = successes.chunk_by(|one, next| is_held(one) && is_held(next) && next.sent < one.answered);
     let held = runs.max_by_key(|run| run.len()).filter(|run| run.len() >= FEWEST_HELD)?;
     let (mut latencies, mut answered): (Vec<_>, Vec<_>) = held.iter().map(|one| (one.latency(), one.answered)).unzip();
-    latencies.sort_unstable();
-    answered.sort_unstable();
+    sort(&mut latencies);
+    sort(&mut answered);
     // A pause of the whole server ends for all at once.
     let lasted = Some(*answered.last()? - answered[0]).filter(|&lasted| lasted > HELD.1)?;
     let (alone_s, held_s) = (alone.secs_f64(), latencies[held.len() / 2].secs_f64());

@@ -6,7 +6,7 @@
 use rand::SeedableRng;
 use rand_pcg::Pcg64;
 
-use super::design::{self, Leeway};
+use super::design::{self, Allowance};
 use super::experiment::Experiment;
 use crate::analysis::fit::Forecast;
 use crate::model::attempt::Attempt;
@@ -25,7 +25,7 @@ const ENDURANCE_SHARES: (f64, f64) = (0.55, 0.35);
 #[derive(Clone, Debug)]
 pub struct Strategy {
     has_burst: bool,
-    has_surprised: bool,
+    has_validated: bool,
     has_overlapped: bool,
     waits_tested: u32,
     endurances: u32,
@@ -38,7 +38,7 @@ impl Strategy {
         let random = Pcg64::seed_from_u64(0);
         Self {
             has_burst: false,
-            has_surprised: false,
+            has_validated: false,
             has_overlapped: false,
             waits_tested: 0,
             endurances: 0,
@@ -48,7 +48,7 @@ impl Strategy {
     }
 
     /// The experiment that must follow `last` at once, if any must. It needs no fit.
-    pub fn reflex(&mut self, last: &Experiment, attempt: &Attempt, left: Leeway) -> Option<Experiment> {
+    pub fn follow_up(&mut self, last: &Experiment, attempt: &Attempt, left: Allowance) -> Option<Experiment> {
         let is_refused = attempt.outcome == Outcome::Refused;
         let announced = attempt.wait.span().filter(|_| is_refused).map(|wait| attempt.answered + wait);
         if last.purpose == Purpose::Endure && !last.is_cut_short() {
@@ -69,8 +69,8 @@ impl Strategy {
     }
 
     /// The next experiment, or `None` when no other would show more.
-    pub fn choose(&mut self, forecasts: &[Forecast], left: Leeway) -> Option<Experiment> {
-        let left = Leeway { from: left.from + REST, ..left };
+    pub fn choose(&mut self, forecasts: &[Forecast], left: Allowance) -> Option<Experiment> {
+        let left = Allowance { from: left.from + REST, ..left };
         let best = forecasts.first().filter(|_| left.from < left.until)?;
         if let Some(cap) = forecasts.iter().find_map(|forecast| forecast.cap)
             && !std::mem::replace(&mut self.has_overlapped, true)
@@ -78,37 +78,37 @@ impl Strategy {
             let allowance = left.share(ENDURANCE_SHARES);
             // The rates that may explain the refusals as well are left to refill first.
             let from = best.room_at(left.from).min(allowance.until);
-            return Some(Experiment::overlap(cap, Leeway { from, ..allowance }));
+            return Some(Experiment::overlap(cap, Allowance { from, ..allowance }));
         }
         let rates = !best.limits().is_empty();
         rates.then(|| self.test_rates(best, forecasts, left))?.map(|experiment| experiment.under(best.cap))
     }
 
-    fn test_rates(&mut self, best: &Forecast, forecasts: &[Forecast], left: Leeway) -> Option<Experiment> {
+    fn test_rates(&mut self, best: &Forecast, forecasts: &[Forecast], left: Allowance) -> Option<Experiment> {
         if self.separations < 2
             && let Some(first) = self.separate(forecasts, left)
         {
             return Some(first);
         }
-        (self.surprise(best, left).or_else(|| self.endure(best, left))).or_else(|| self.separate(forecasts, left))
+        (self.validate(best, left).or_else(|| self.endure(best, left))).or_else(|| self.separate(forecasts, left))
     }
 
-    fn separate(&mut self, forecasts: &[Forecast], left: Leeway) -> Option<Experiment> {
+    fn separate(&mut self, forecasts: &[Forecast], left: Allowance) -> Option<Experiment> {
         let times =
             (self.separations < MOST_SEPARATIONS).then(|| design::separation(forecasts, left, &mut self.random))??;
         self.separations += 1;
         Some(Experiment::new(Purpose::Separate, times))
     }
 
-    fn surprise(&mut self, best: &Forecast, left: Leeway) -> Option<Experiment> {
-        let times = design::trial_by_surprise(best, left);
+    fn validate(&mut self, best: &Forecast, left: Allowance) -> Option<Experiment> {
+        let times = design::validation(best, left);
         let is_affordable =
             times.len() * 3 < left.requests && (*times.last()? - left.from) * 4 < left.until - left.from;
-        (is_affordable && !std::mem::replace(&mut self.has_surprised, true))
+        (is_affordable && !std::mem::replace(&mut self.has_validated, true))
             .then(|| Experiment::new(Purpose::Separate, times))
     }
 
-    fn endure(&mut self, best: &Forecast, left: Leeway) -> Option<Experiment> {
+    fn endure(&mut self, best: &Forecast, left: Allowance) -> Option<Experiment> {
         let [limit] = best.limits() else { return None };
         let times = design::endurance(best, left.share(ENDURANCE_SHARES));
         let is_worthwhile = self.endurances < MOST_ENDURANCES && times.len() as u64 > limit.capacity * 2;

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 
-use super::clocks::{LatencyKind, LatencySet};
+use super::latencies::{LatencyKind, LatencySet};
 use crate::model::time::{Span, Time};
 
 /// Text that has not been taken yet. Writing to memory cannot fail, so its results are dropped.
@@ -28,16 +28,16 @@ impl IntervalLog {
         Self { text }
     }
 
-    /// A row for each clock with samples, tagged `SORT:NAME:CLOCK`, or just `CLOCK` for the whole run.
-    pub fn write(&mut self, part: Option<(&str, &str)>, clocks: &LatencySet, starts: Span, length: Span) {
+    /// A row for each kind of latency with samples, tagged `SORT:NAME:KIND`, or just `KIND` for the whole run.
+    pub fn write(&mut self, part: Option<(&str, &str)>, latencies: &LatencySet, starts: Span, length: Span) {
         let mut serializer = V2DeflateSerializer::new();
         let mut builder = IntervalLogWriterBuilder::new();
         let Ok(mut writer) = builder.with_max_value_divisor(1000.0).begin_log_with(&mut self.text, &mut serializer)
         else {
             return;
         };
-        for (clock, name) in LatencyKind::ALL {
-            let Some(histogram) = clocks.get(clock).filter(|_| clock != LatencyKind::Lag || part.is_none()) else {
+        for (kind, name) in LatencyKind::ALL {
+            let Some(histogram) = latencies.get(kind).filter(|_| kind != LatencyKind::Lag || part.is_none()) else {
                 continue;
             };
             let tag = match part {
@@ -45,7 +45,7 @@ impl IntervalLog {
                     "{sort}:{}:{name}",
                     part.replace(|c: char| c == ',' || c.is_whitespace() || c.is_control(), "_")
                 ),
-                None if clock == LatencyKind::Call => String::new(),
+                None if kind == LatencyKind::Call => String::new(),
                 None => name.to_owned(),
             };
             let _ = writer.write_histogram(

@@ -2,8 +2,8 @@
 
 mod bins;
 mod budget_use;
-mod clocks;
 mod interval_log;
+mod latencies;
 mod parts;
 mod progress;
 
@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 
 use bins::{Bins, of_job, slot};
 use budget_use::BudgetUse;
-use clocks::LatencyKind;
 use interval_log::IntervalLog;
+use latencies::LatencyKind;
 use parts::Parts;
 use progress::Buckets;
 pub use progress::Progress;
@@ -117,7 +117,7 @@ impl Recorder {
         self.reach(attempt.answered);
         self.budgets.observe(attempt, &mut self.bins);
         let (bin, timeline) = (self.bins.at(attempt.sent), &mut self.bins.timeline);
-        let (series, clock) = match attempt.outcome {
+        let (series, kind) = match attempt.outcome {
             Outcome::Refused => (&mut timeline.refused, Some(LatencyKind::Throttled)),
             Outcome::Error(fault) => {
                 *self.faults.entry(fault).or_default() += 1;
@@ -135,11 +135,11 @@ impl Recorder {
         }
         for part in [job, operation] {
             part.attempts.count(attempt.outcome);
-            if let Some(clock) = clock {
-                part.recent.record(clock, attempt.latency());
+            if let Some(kind) = kind {
+                part.recent.record(kind, attempt.latency());
             }
         }
-        if clock == Some(LatencyKind::Service) {
+        if kind == Some(LatencyKind::Service) {
             self.service.record(attempt.latency());
         }
         self.key(attempt.caller.key).count(attempt.outcome);

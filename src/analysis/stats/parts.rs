@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::clocks::LatencySet;
 use super::interval_log::IntervalLog;
+use super::latencies::LatencySet;
 use crate::model::attempt::{JobId, Names};
 use crate::model::policy::{Kind, OperationId, Policy};
 use crate::model::summary::{AttemptCounts, CallCounts, JobSummary, Summary, Tally};
@@ -101,8 +101,8 @@ impl Parts {
             kinds.entry(operation.kind).or_default().add(&part.recent);
         }
         self.operations.iter_mut().for_each(Part::close_interval);
-        for (kind, clocks) in kinds {
-            log.write(Some(("kind", kind.name())), &clocks, starts, length);
+        for (kind, latencies) in kinds {
+            log.write(Some(("kind", kind.name())), &latencies, starts, length);
         }
     }
 
@@ -129,6 +129,6 @@ impl Parts {
                 .operations
                 .insert(operation.map_or(UNMATCHED, |operation| &operation.name).to_owned(), part.into_tally());
         }
-        summary.kinds = kinds.into_iter().map(|(kind, part)| (kind, part.into_tally())).collect();
+        summary.kinds.extend(kinds.into_iter().map(|(kind, part)| (kind, part.into_tally())));
     }
 }

@@ -58,18 +58,18 @@ fn histogram_of(micros: &[u64]) -> Histogram {
     histogram
 }
 
-/// The latencies of each clock.
+/// The latencies of each kind.
 #[derive(Clone, Debug, Default)]
 pub struct LatencySet([Micros; 5]);
 
 impl LatencySet {
-    pub fn record(&mut self, clock: LatencyKind, latency: Span) {
-        self.0[clock as usize].record(latency.micros());
+    pub fn record(&mut self, kind: LatencyKind, latency: Span) {
+        self.0[kind as usize].record(latency.micros());
     }
 
     /// `None` with no sample.
-    pub fn get(&self, clock: LatencyKind) -> Option<Cow<'_, Histogram>> {
-        match &self.0[clock as usize] {
+    pub fn get(&self, kind: LatencyKind) -> Option<Cow<'_, Histogram>> {
+        match &self.0[kind as usize] {
             Micros { counted: Some(histogram), .. } => (!histogram.is_empty()).then_some(Cow::Borrowed(histogram)),
             Micros { loose, .. } => (!loose.is_empty()).then(|| Cow::Owned(histogram_of(loose))),
         }
