@@ -31,17 +31,24 @@ fn plain(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+/// Where the header has the names that are nearest to `column`.
+fn matches(header: &StringRecord, column: &str) -> Vec<usize> {
+    let spellings: [fn(&str) -> String; 3] = [str::to_owned, str::to_lowercase, plain];
+    let with =
+        |spelt: fn(&str) -> String| (0..header.len()).filter(|&place| spelt(&header[place]) == spelt(column)).collect();
+    spellings.into_iter().map(with).find(|places: &Vec<_>| !places.is_empty()).unwrap_or_default()
+}
+
 fn places(header: &StringRecord, columns: &[String]) -> Option<Vec<usize>> {
-    let place = |column: &String| {
-        let exact = header.iter().position(|cell| cell == column);
-        exact.or_else(|| header.iter().position(|cell| plain(cell) == plain(column)))
-    };
-    columns.iter().map(place).collect()
+    columns.iter().map(|column| matches(header, column).first().copied()).collect()
 }
 
 /// The named columns of every row. With `are_ids` they are to be deleted: anything that may be no id is refused, and
 /// a repeated row is dropped.
 pub fn read(text: &str, columns: Vec<String>, are_ids: bool) -> Result<Rows, String> {
+    if text.contains('\r') && !text.contains('\n') {
+        return read(&text.replace('\r', "\n"), columns, are_ids);
+    }
     let headers = SEPARATORS.into_iter().rev().filter_map(|separator| {
         let mut top = records(text, separator).take(MOST_LINES_BEFORE_HEADER).enumerate();
         top.find_map(|(above, header)| Some((places(&header, &columns)?, separator, above, header)))
@@ -49,9 +56,8 @@ pub fn read(text: &str, columns: Vec<String>, are_ids: bool) -> Result<Rows, Str
     let Some((places, separator, above, header)) = headers.max_by_key(|(.., header)| header.len()) else {
         return Err(no_header(text, &columns));
     };
-    let is_repeated = |&place: &usize| header.iter().filter(|cell| *cell == &header[place]).count() > 1;
-    if let Some(&place) = places.iter().find(|place| is_repeated(place)) {
-        return Err(format!("has two columns named `{}`; rename one", &header[place]));
+    if let Some(column) = columns.iter().find(|column| matches(&header, column).len() > 1) {
+        return Err(format!("has two columns named `{column}`; rename one"));
     }
     let (mut rows, mut lines, mut seen) = (Rows::new(columns), Vec::new(), 0);
     let (mut reader, mut record, mut last_line) = (reader(text, separator), StringRecord::new(), 0);
@@ -79,7 +85,7 @@ pub fn read(text: &str, columns: Vec<String>, are_ids: bool) -> Result<Rows, Str
             Some("opens a quote that is never closed")
         } else {
             let follows_gap = !rows.is_empty() && line > last_line + 1;
-            are_ids.then(|| ids::odd_row(&record, &header, &places, separator, follows_gap)).flatten()
+            are_ids.then(|| ids::odd_row(&record, &header, &places, separator, rows.len(), follows_gap)).flatten()
         };
         if let Some(problem) = problem {
             return Err(format!("line {line} {problem}"));
@@ -166,6 +172,25 @@ mod tests {
             ("id\nann\n\u{feff}id\nbo\n", "line 3 has an `id` with an invisible character"),
             ("id\nc-1\n#c-2\nc-3\n", "line 3 has an `id` unlike the others"),
             ("id\n2-Mar\n", "line 2 has an `id` that a spreadsheet has"),
+            ("region,id\nEast,1041\nEast Count,1\nWest,2207\n", "line 3 looks like a total"),
+            ("name,id\nAnn,4\nBo,9\nTotal records:,2\n", "line 4 looks like a total"),
+            ("name,id\nAnn,1041\nBo,2207\nGrand Total,977\n", "line 4 looks like a total"),
+            ("name,id\nAnn,1041\nBo,2207\nHash total,3248\n", "line 4 looks like a count or a sum"),
+            ("name,id\nAnn,41\nBo,22\n,3\n", "line 4 looks like a count or a sum"),
+            ("alue,id\nItä,1041\nItä,1187\nItä Määrä,2\nLänsi,2207\n", "line 4 looks like a count or a sum"),
+            ("id\n9e41a0c2\n0b7733fd\nKEEP\nc15d90e8\n", "line 4 has an `id` unlike the others"),
+            ("id\rann\rbo\r\rKeep\rcy\r", "line 5 may be the title of a second table"),
+            ("id\nann\nNA\n", "line 3 has an `id` that is a placeholder"),
+            ("id\n1234567890123450\n", "line 2 has an `id` that a spreadsheet has"),
+            ("id\n1234567890123456789\n1234567890123450000\n", "line 3 has an `id` that a spreadsheet has"),
+            ("id\n1234567890123456800\n", "line 2 has an `id` that a spreadsheet has"),
+            ("id\n1.041\n", "line 2 has an `id` that a spreadsheet has"),
+            ("id\n1\u{202f}041\n", "line 2 has an `id` that a spreadsheet has"),
+            ("id\n\"1,041.00\"\n", "line 2 has an `id` that a spreadsheet has"),
+            ("id\n\"12,34,567\"\n", "line 2 has an `id` that a spreadsheet has"),
+            ("id\n‘1041’\n", "line 2 has an `id` with a quote"),
+            ("id\n1041'\n", "line 2 has an `id` with a quote"),
+            ("_id,id_\n7,8\n", "has two columns named `id`"),
         ] {
             let error = cells(text, &["id"], true).unwrap_err();
             assert!(error.contains(problem), "{text:?}: {error}");
@@ -179,6 +204,14 @@ mod tests {
             ("id,note\n7,\"two\nlines\"\n8,x", &["7", "8"]),
             ("Stale\r\n\r\nid;name\r\n1041;Ann\r\n\r\n2207;Bo\r\n", &["1041", "2207"]),
             ("id\n1\n2\n3\n", &["1", "2", "3"]),
+            ("id\n1\n2\n3\n500\n", &["1", "2", "3", "500"]),
+            ("_id,ID\n64f0,7\n", &["7"]),
+            ("id,email,channel\n1041,ann@example.test,email\n", &["1041"]),
+            ("id,first,last\n1041,Mei,Sum\n2207,Bo,Count\n", &["1041", "2207"]),
+            ("id,name\n1041,Total Energies\n", &["1041"]),
+            ("id\no'brien\n", &["o'brien"]),
+            ("id\n10.100.200.123\n", &["10.100.200.123"]),
+            ("id\n1234567890123450\n1234567890123457\n", &["1234567890123450", "1234567890123457"]),
             ("id\nann\nbo42\ncy\n", &["ann", "bo42", "cy"]),
             ("id\n9e41a0\n123456\nabcdef\n12e456\n", &["9e41a0", "123456", "abcdef", "12e456"]),
             ("id\n10.0.0.1\n10.0.0.2\n", &["10.0.0.1", "10.0.0.2"]),
