@@ -66,6 +66,12 @@ pub fn looks_like_token(value: &str) -> bool {
     value.len() >= SHORTEST_ANYWHERE && !is_word(value) && !value.contains([' ', '<'])
 }
 
+/// Whether text has a long run of letters and digits that is neither a word nor a number.
+pub fn holds_token(text: &str) -> bool {
+    let is_made_up = |run: &str| run.len() >= 8 && run.contains(char::is_alphabetic) && !is_word(run);
+    text.split(|letter: char| !letter.is_ascii_alphanumeric()).any(is_made_up)
+}
+
 /// The values that are named as secrets and could be, in JSON, GraphQL, XML, a form or a query. A `{{gap}}` could be.
 pub fn secret_fields(text: &str) -> impl Iterator<Item = &str> {
     static FIELD: LazyLock<Regex> = LazyLock::new(|| {

@@ -1,5 +1,7 @@
 //! Keys' secrets and other values from the environment. Nothing here can be printed.
 
+use std::ffi::OsStr;
+
 use anyhow::{Context, anyhow, bail, ensure};
 use foldhash::HashMap;
 use http::HeaderValue;
@@ -122,9 +124,35 @@ pub fn redactor(workload: &Workload) -> Redactor {
     let mut redactor = Redactor::default();
     known_secrets(workload).iter().flatten().for_each(|secret| redactor.add(secret.expose_secret()));
     for (name, value) in std::env::vars_os() {
-        if !std::env::split_paths(&value).any(|path| path.is_absolute() && path.exists()) {
+        if !is_local_paths(&value) {
             redactor.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
         }
     }
     redactor
+}
+
+/// A URL splits like a list of paths, and `//root` in `mysql://root:PASSWORD@db` exists.
+fn is_local_paths(value: &OsStr) -> bool {
+    let paths = || std::env::split_paths(value);
+    paths().all(|path| path.is_absolute() || path.exists() || path.as_os_str().is_empty())
+        && paths().any(|path| path.is_absolute() && path.exists())
+        && !value.to_string_lossy().contains("://")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_paths_are_left_unmasked() {
+        for (value, is_paths) in [
+            ("/usr/bin:/no/such/folder:.:", true),
+            ("mysql://usr:Zq81xk@db.example.test/x", false),
+            ("redis://:Zq81xk@cache.example.test", false),
+            ("Zq81xk:/usr", false),
+            ("/Zq81xk", false),
+        ] {
+            assert_eq!(is_local_paths(value.as_ref()), is_paths, "{value}");
+        }
+    }
 }
