@@ -28,7 +28,7 @@ pub async fn fetch(
         let answer = ask(client, request, scenario).await?;
         match answer.status {
             200 => entries(&answer.body, catalog, &scenario.policy),
-            204 | 400 | 404 | 405 | 410 | 501 => Ok(None),
+            204 | 404 | 405 | 410 | 501 => Ok(None),
             status @ (401 | 403) => Err(format!("the answer was {status}, so the key was missing or rejected")),
             status => Err(format!("the answer was {status}")),
         }
@@ -64,11 +64,26 @@ fn entries(body: &[u8], catalog: &Catalog, policy: &Policy) -> Result<Option<Vec
     let entries = catalog.read(&json);
     let listed: foldhash::HashSet<_> = entries.iter().flatten().map(|(name, _)| name).collect();
     match policy.operations.iter().map(|one| &one.name).find(|name| !listed.contains(name) && mentions(&json, name)) {
+        None if entries.is_none() && reports_failure(&json) => Err("the answer reports an error".to_owned()),
         None => Ok(entries),
         Some(name) => {
             Err(format!("the answer names {name}, but not where `api.catalog.list` and `api.catalog.name` point"))
         }
     }
+}
+
+/// Some APIs say so under a 200. A stub that answers every path alike says nothing, and has no catalog.
+fn reports_failure(json: &Value) -> bool {
+    let is_said = |value: &Value| !["null", "false", "0", "[]", "{}", "\"\""].contains(&&*value.to_string());
+    json.as_object().into_iter().flatten().any(|(field, value)| match &*field.to_lowercase() {
+        "ok" | "success" | "successful" => !is_said(value),
+        "status" | "result" | "code" => {
+            !["ok", "success", "200", "0", "true"].contains(&value.to_string().to_lowercase().trim_matches('"'))
+                && !value.is_object()
+                && !value.is_array()
+        }
+        field => (field.starts_with("err") || ["message", "detail", "fault"].contains(&field)) && is_said(value),
+    })
 }
 
 fn mentions(json: &Value, name: &str) -> bool {
