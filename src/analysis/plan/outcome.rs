@@ -90,7 +90,7 @@ impl LightTally {
 
     /// The bounds are checked by the same code as a live run's.
     pub fn finish(self, simulation: &Simulation, workload: &Workload) -> TrialResult {
-        let (mut summary, effort) = (Summary::default(), self.effort());
+        let (mut summary, effort) = (Summary { complete: true, ..Summary::default() }, self.effort());
         for (job, count) in workload.jobs.iter().zip(self.jobs) {
             let tally = Tally {
                 calls: CallCounts { offered: count.calls.ended(), ..count.calls },

@@ -73,7 +73,7 @@ pub fn recover(mut begun: Summary, attempts: &Path) -> csv::Result<Summary> {
     counted.credits_spent = 0;
     counted.jobs.values_mut().for_each(|job| job.finish_s = None);
     begun.add(&counted);
-    begun.complete = false;
+    begun.mark_partial();
     begun.timeline.limits.clear();
     begun.warnings.push(
         "This run was killed, so its figures come from the rows of attempts.csv. Calls that were never sent, call latency, \

@@ -1,8 +1,11 @@
 //! A scenario's expectations, checked against a summary's own figures.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Summary, Tally};
+use crate::model::outcome::Fault;
 use crate::model::time::Span;
 use crate::model::words::listed;
 use crate::model::workload::{Bound, Comparison, Expectation, Measure, Traffic, Workload};
@@ -51,6 +54,15 @@ impl ExpectationResult {
             (Some(count), Bound::Count(_)) => format!("{count}"),
             (Some(millis), Bound::Latency(_)) => Span::from_secs_f64(millis / 1000.0).in_words(),
         }
+    }
+
+    fn holds_at(&self, measured: f64) -> bool {
+        let bound = match self.bound {
+            Bound::Percent(percent) => percent,
+            Bound::Count(count) => count as f64,
+            Bound::Latency(span) => span.millis_f64(),
+        };
+        self.comparison.holds(measured, bound)
     }
 
     fn measure_in(&self, tally: &Tally) -> Option<f64> {
@@ -114,25 +126,16 @@ impl Summary {
 
     /// Measures each expectation against the figures as they now stand.
     pub fn check_expectations(&mut self) {
-        let uncalled = Tally::default();
-        for expected in &mut self.expectations {
-            let tally = match (&expected.job, &expected.operation) {
-                (Some(job), _) => self.jobs.get(job).map(|job| &job.tally),
-                (None, Some(operation)) => {
-                    self.operations.get(operation).or((self.total.attempts.sent > 0).then_some(&uncalled))
-                }
-                (None, None) => Some(&self.total),
-            };
-            expected.measured = tally.and_then(|tally| expected.measure_in(tally));
-            let bound = match expected.bound {
-                Bound::Percent(percent) => percent,
-                Bound::Count(count) => count as f64,
-                Bound::Latency(span) => span.millis_f64(),
-            };
-            let (is_latency, holds) =
-                (expected.measure.quantile().is_some(), |measured| expected.comparison.holds(measured, bound));
-            let lacks_answers = (is_latency || expected.measure == Measure::Throttled)
-                && tally.is_none_or(|tally| tally.attempts.sent == tally.attempts.errors);
+        let mut expectations = std::mem::take(&mut self.expectations);
+        for expected in &mut expectations {
+            let tally = self.tally_for(expected);
+            expected.measured = tally.as_ref().and_then(|tally| expected.measure_in(tally));
+            let (is_latency, holds) = (expected.measure.quantile().is_some(), |measured| expected.holds_at(measured));
+            let lacks_answers = tally.as_deref().is_none_or(|Tally { attempts, .. }| match expected.measure {
+                Measure::Requests => attempts.sent + self.total.attempts.sent == 0,
+                Measure::Errors | Measure::Lost => false,
+                _ => attempts.sent == attempts.errors,
+            });
             expected.result = match expected.measured {
                 None => Checked::Unknown,
                 Some(_) if is_latency && self.generator_bound => Checked::Unknown,
@@ -141,6 +144,37 @@ impl Summary {
                 Some(measured) if is_latency && holds(measured - self.paused_s * 1000.0) => Checked::Unknown,
                 Some(_) => Checked::Broken,
             };
+        }
+        self.expectations = expectations;
+        if !self.complete {
+            self.mark_partial();
+        }
+    }
+
+    /// A bound that only the early end broke is not the traffic's failure.
+    pub fn mark_partial(&mut self) {
+        let mut expectations = std::mem::take(&mut self.expectations);
+        let cancelled = self.faults.get(&Fault::Cancelled).copied().unwrap_or_default();
+        for expected in expectations.iter_mut().filter(|expected| expected.result == Checked::Broken) {
+            let Some(mut whole) = self.tally_for(expected).map(Cow::into_owned) else { continue };
+            whole.calls.succeeded += whole.calls.unsent + whole.calls.unfinished;
+            whole.attempts.errors = whole.attempts.errors.saturating_sub(cancelled);
+            let could_grow = matches!(expected.comparison, Comparison::AtLeast | Comparison::Above);
+            if could_grow || expected.measure_in(&whole).is_some_and(|measured| expected.holds_at(measured)) {
+                expected.result = Checked::Unknown;
+            }
+        }
+        (self.expectations, self.complete) = (expectations, false);
+    }
+
+    fn tally_for(&self, expected: &ExpectationResult) -> Option<Cow<'_, Tally>> {
+        match (&expected.job, &expected.operation) {
+            (Some(job), _) => self.jobs.get(job).map(|job| Cow::Borrowed(&job.tally)),
+            (None, Some(operation)) => {
+                let uncalled = || (self.total.attempts.sent > 0).then(Cow::default);
+                self.operations.get(operation).map(Cow::Borrowed).or_else(uncalled)
+            }
+            (None, None) => Some(Cow::Borrowed(&self.total)),
         }
     }
 }

@@ -103,8 +103,8 @@ pub fn merge(parts: Vec<Summary>) -> Result<Summary, MergeError> {
         let absent = (0..shards.count).filter(|index| !shards.present.contains(index));
         let missing: Vec<_> = absent.take(20).map(|index| index.to_string()).collect();
         if !missing.is_empty() {
-            whole.complete = false;
             let (present, count) = (shards.present.len(), shards.count);
+            whole.mark_partial();
             whole
                 .warnings
                 .push(format!("{MISSING}: {}. These figures cover {present} of {count}.", missing.join(", ")));

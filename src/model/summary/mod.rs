@@ -192,7 +192,7 @@ impl Summary {
         if self.probe.is_some() {
             // A probe requires nothing of the API, so it cannot fail: it finds limits, or it does not.
             let has_found = self.fit.as_ref().is_some_and(|fit| fit.best.is_some());
-            let is_whole = self.complete && self.stopped.is_none();
+            let is_whole = self.complete && self.stopped.is_none() && !self.was_paused();
             return if has_found && is_whole { Conclusion::Held } else { Conclusion::Undecided };
         }
         if self.blames_pause() {
