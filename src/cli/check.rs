@@ -98,7 +98,7 @@ impl CheckArgs {
 pub async fn run(args: CheckArgs, interrupt: &Interrupt) -> Result<Exit, Failure> {
     let mut scenario = args.scenario.load_endless()?;
     args.amend(&mut scenario.check);
-    let session = args.output.begin(&scenario.name, interrupt)?;
+
     let request = CheckRequest {
         command: args.command,
         is_parallel: args.parallel,
@@ -107,6 +107,7 @@ pub async fn run(args: CheckArgs, interrupt: &Interrupt) -> Result<Exit, Failure
         arguments: std::env::args_os().skip(1).collect(),
         upstream: args.upstream.options()?,
     };
+    let session = args.output.begin(&scenario.name, interrupt)?;
     let finished = crate::commands::check::run(scenario, request, &session.invocation).await?;
     if let Err(error) = add_to_step_summary(&finished.summary) {
         note(format!("warning: {error:#}"));

@@ -9,7 +9,7 @@ use crate::formats::report::document::Document;
 use crate::formats::report::{self, render, write_file, write_page};
 use crate::formats::results::read_summary;
 use crate::model::failure::{Blame, Failure};
-use crate::net::signals::{Interrupt, off_thread};
+use crate::net::signals::Interrupt;
 
 /// Show what changed between two runs, and fail on a regression
 #[derive(clap::Args, Debug)]
@@ -43,9 +43,8 @@ fn percent(text: &str) -> Result<f64, &'static str> {
     number.filter(|number| (0.0..=1e6).contains(number)).ok_or("write a percentage with its sign, as in 10%")
 }
 
-pub async fn run(args: CompareArgs, interrupt: &Interrupt) -> Result<Exit, Failure> {
-    let read = move || Ok((read_summary(&args.base).or_bad_input()?, read_summary(&args.new).or_bad_input()?));
-    let (base, new) = interrupt.unless_set(off_thread(read)).await?;
+pub fn run(args: CompareArgs, interrupt: &Interrupt) -> Result<Exit, Failure> {
+    let (base, new) = (read_summary(&args.base).or_bad_input()?, read_summary(&args.new).or_bad_input()?);
     let comparison = compare(&base, &new, args.tolerance);
     let document = report::compare::document(&comparison, &base, &new);
     let session = args.output.begin(&format!("compare {}", new.name), interrupt)?;

@@ -34,7 +34,7 @@ pub struct MockArgs {
 
 pub async fn run(args: MockArgs, interrupt: &Interrupt) -> Result<Exit, Failure> {
     let (scenario, upstream) = (args.scenario.load_endless()?, args.upstream.options()?);
-    let options = MockOptions { listen: args.listen, tls: args.tls.choice(), metrics: args.watch.metrics, upstream };
+    let options = MockOptions { listen: args.listen, tls: args.tls.choice()?, metrics: args.watch.metrics, upstream };
     let session = args.output.begin(&scenario.name, interrupt)?;
     session.deliver_whole(crate::commands::mock::run(&scenario, options, &session.invocation).await?)
 }

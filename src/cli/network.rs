@@ -3,13 +3,15 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use anyhow::Context;
+
 use crate::commands::upstream::UpstreamOptions;
 use crate::model::failure::{Blame, Failure};
 use crate::model::policy::Kind;
 use crate::net::client::{ConnectOptions, HttpVersion};
 use crate::net::consent::Consent;
 use crate::net::target::Target;
-use crate::net::tls::ServerTls;
+use crate::net::tls::{Certificates, ServerTls, acceptor_from_files};
 
 /// A URL is parsed here, since clap would repeat a faulty one, secrets and all.
 pub fn target(url: &str) -> Result<Target, Failure> {
@@ -35,8 +37,9 @@ pub struct ConnectArgs {
 }
 
 impl ConnectArgs {
-    pub fn options(&self) -> ConnectOptions {
-        ConnectOptions { version: self.http, ca: self.ca.clone() }
+    pub fn options(&self) -> Result<ConnectOptions, Failure> {
+        let ca = self.ca.as_deref().map(Certificates::read).transpose().context("--ca").or_bad_input()?;
+        Ok(ConnectOptions { version: self.http, ca })
     }
 }
 
@@ -75,10 +78,10 @@ pub struct UpstreamArgs {
 
 impl UpstreamArgs {
     pub fn options(&self) -> Result<Option<UpstreamOptions>, Failure> {
-        let target = self.upstream.as_deref().map(target).transpose()?;
-        Ok(target.map(|target| UpstreamOptions {
-            target,
-            connect: self.connect.options(),
+        let Some(url) = &self.upstream else { return Ok(None) };
+        Ok(Some(UpstreamOptions {
+            target: target(url)?,
+            connect: self.connect.options()?,
             consent: self.allow.consent(),
         }))
     }
@@ -98,12 +101,12 @@ pub struct TlsArgs {
 }
 
 impl TlsArgs {
-    pub fn choice(self) -> ServerTls {
-        match self.tls_cert.zip(self.tls_key) {
-            Some((certificate, key)) => ServerTls::Files { certificate, key },
+    pub fn choice(self) -> Result<ServerTls, Failure> {
+        Ok(match self.tls_cert.zip(self.tls_key) {
+            Some((certificate, key)) => ServerTls::Given(acceptor_from_files(&certificate, &key).or_bad_input()?),
             None if self.tls => ServerTls::Throwaway,
             None => ServerTls::Off,
-        }
+        })
     }
 }
 

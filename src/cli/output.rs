@@ -77,6 +77,7 @@ pub fn print(text: impl Display) -> Result<(), Failure> {
 impl Output {
     /// Claims the folder for the results.
     pub fn begin(&self, name: &str, interrupt: &Interrupt) -> Result<Session<'_>, Failure> {
+        interrupt.defer();
         let (folder, line) = (
             RunFolder::create(self.out.as_deref(), name)?,
             ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear),
@@ -117,7 +118,9 @@ impl Session<'_> {
     /// For a command that a signal cuts short.
     pub fn deliver(&self, mut finished: Finished) -> Result<Exit, Failure> {
         let interruption = Exit::after(&self.invocation.interrupt);
-        finished.summary.complete &= interruption.is_none();
+        if interruption.is_some() {
+            finished.summary.mark_partial();
+        }
         self.deliver_whole(finished).map(|exit| interruption.unwrap_or(exit))
     }
 

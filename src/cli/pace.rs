@@ -44,10 +44,10 @@ pub async fn run(args: PaceArgs, interrupt: &Interrupt) -> Result<Exit, Failure>
     let scenario = args.scenario.load_endless()?;
     let options = PaceOptions {
         upstream: target(&args.upstream)?,
-        connect: args.connect.options(),
+        connect: args.connect.options()?,
         listen: args.listen,
         max_wait: args.max_wait,
-        tls: args.tls.choice(),
+        tls: args.tls.choice()?,
         metrics: args.watch.metrics,
     };
     let session = args.output.begin(&scenario.name, interrupt)?;

@@ -10,7 +10,7 @@ use crate::commands::plan::PlanRequest;
 use crate::formats::logs;
 use crate::model::failure::Failure;
 use crate::model::time::{Span, Time};
-use crate::net::signals::{Interrupt, off_thread};
+use crate::net::signals::Interrupt;
 
 /// Simulate a scenario, a log or a checked program offline: does it fit, which limit binds, and what to ask support for
 #[derive(clap::Args, Debug)]
@@ -105,7 +105,7 @@ pub async fn run(args: PlanArgs, interrupt: &Interrupt) -> Result<Exit, Failure>
         options,
         all_attempts,
     };
-    let checked = interrupt.unless_set(off_thread(move || request.check())).await?;
+    let checked = request.check()?;
     let session = args.output.begin(&checked.name, interrupt)?;
     session.deliver(plan::run(checked, &session.invocation).await?)
 }

@@ -9,7 +9,7 @@ use crate::formats::report;
 use crate::formats::results::{read_summary, summaries_in};
 use crate::model::failure::{Blame, Failure};
 use crate::model::summary::{Summary, merge};
-use crate::net::signals::{Interrupt, off_thread};
+use crate::net::signals::Interrupt;
 
 /// Draw a saved run again, or merge the shards of one
 #[derive(clap::Args, Debug)]
@@ -45,8 +45,8 @@ fn read(runs: &[PathBuf]) -> anyhow::Result<Summary> {
     Ok(merge(parts)?)
 }
 
-pub async fn run(args: ReportArgs, interrupt: &Interrupt) -> Result<Exit, Failure> {
-    let summary = interrupt.unless_set(off_thread(move || read(&args.runs).or_bad_input())).await?;
+pub fn run(args: ReportArgs, interrupt: &Interrupt) -> Result<Exit, Failure> {
+    let summary = read(&args.runs).or_bad_input()?;
     let session = args.output.begin(&summary.name, interrupt)?;
     if !args.markdown {
         return session.deliver_whole(summary.into());

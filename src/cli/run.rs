@@ -59,7 +59,7 @@ impl TrafficArgs {
             target,
             consent: self.allow.consent(),
             caps,
-            connect: self.connect.options(),
+            connect: self.connect.options()?,
             ..RunOptions::default()
         })
     }

@@ -14,7 +14,7 @@ use crate::model::failure::{Blame, Failure};
 use crate::model::words::{count, counted, share};
 use crate::net::metrics::Live;
 use crate::net::signals::Interrupt;
-use crate::net::tls::{Authority, ServerTls, acceptor_from_files};
+use crate::net::tls::{Authority, ServerTls};
 
 /// Something for the user to read while a command works.
 pub enum Notice {
@@ -51,7 +51,7 @@ impl Invocation {
     pub fn acceptor(&self, tls: &ServerTls) -> Result<Option<TlsAcceptor>, Failure> {
         match tls {
             ServerTls::Off => Ok(None),
-            ServerTls::Files { certificate, key } => acceptor_from_files(certificate, key).map(Some).or_bad_input(),
+            ServerTls::Given(acceptor) => Ok(Some(acceptor.clone())),
             ServerTls::Throwaway => {
                 let (authority, path) = (Authority::new(&[]).or_blocked()?, self.folder.join("ca.pem"));
                 write_file(&path, authority.pem).or_blocked()?;

@@ -11,7 +11,7 @@ use crate::formats::scenario::{Attachment, Field, Scenario};
 use crate::model::redact::{route, secret_fields, sounds_secret};
 use crate::model::workload::RequestValue;
 use crate::net::secrets::known_secrets;
-use crate::net::tls::certificates_as_pem;
+use crate::net::tls::Certificates;
 
 /// Headers that say what a request is, and never who sends it.
 const PUBLIC_HEADERS: [&str; 5] = ["accept", "content-type", "user-agent", "version", "beta"];
@@ -40,7 +40,7 @@ pub fn manifest(scenario: &Scenario, options: RunOptions, mut fleet: Fleet) -> a
         fleet.arguments.extend(options.consent.0.iter().map(|kind| format!("--allow={kind}")));
     }
     fleet.arguments.extend(options.caps.iter().map(|cap| format!("--cap={cap}")));
-    fleet.ca = options.connect.ca.as_deref().map(certificates_as_pem).transpose().context("--ca")?;
+    fleet.ca = options.connect.ca.as_ref().map(Certificates::to_pem);
     let keys = scenario.workload.keys.iter().filter_map(|key| key.env.as_deref());
     let manifest =
         fleet.manifest(scenario, options.target.is_some() && keys.chain(scenario.variables()).next().is_some())?;

@@ -5,4 +5,4 @@ pub mod logs;
 pub mod report;
 pub mod results;
 pub mod scenario;
-mod text_file;
+pub mod text_file;

@@ -1,9 +1,11 @@
 //! The signals that end a command early.
 
-use std::io::{self};
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use rustix::process::Signal;
+use signal_hook::flag::register_conditional_shutdown;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -17,17 +19,23 @@ pub struct Interrupt {
     /// The second: do not wait for what is under way.
     pub abort: CancellationToken,
     first: Arc<OnceLock<Signal>>,
+    /// While this is set, a signal ends the process at once, even in a read that blocks.
+    has_nothing_to_save: Arc<AtomicBool>,
 }
 
 impl Interrupt {
-    /// From now on SIGINT and SIGTERM no longer kill the process. Needs a local runtime.
+    /// Needs a local runtime.
     pub fn listen() -> io::Result<Self> {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         // Listening would undo `nohup`.
         let mut hangup = (!super::sys::is_hangup_ignored()).then(|| signal(SignalKind::hangup())).transpose()?;
         // A file that passes `ulimit -f` must fail its write, as on a full disk. tokio never takes a handler back.
         let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
-        let own = Self::default();
+        let own = Self { has_nothing_to_save: Arc::new(true.into()), ..Self::default() };
+        let heard_as = [(Signal::INT, Signal::INT), (Signal::TERM, Signal::TERM), (Signal::HUP, Signal::TERM)];
+        for (sent, heard) in heard_as.into_iter().filter(|&(sent, _)| sent != Signal::HUP || hangup.is_some()) {
+            register_conditional_shutdown(sent.as_raw(), 128 + heard.as_raw(), Arc::clone(&own.has_nothing_to_save))?;
+        }
         let told = own.clone();
         tokio::task::spawn_local(async move {
             for token in [&told.stop, &told.abort] {
@@ -41,6 +49,11 @@ impl Interrupt {
             }
         });
         Ok(own)
+    }
+
+    /// From now on the command has results, and a signal only asks it to end.
+    pub fn defer(&self) {
+        self.has_nothing_to_save.store(false, Ordering::SeqCst);
     }
 
     /// SIGINT, or SIGTERM for that and a closed terminal.

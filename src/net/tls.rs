@@ -1,68 +1,105 @@
 //! Whom the client trusts, and how the server proves itself.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::Error::InvalidCertificate;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
-use rustls::crypto::CryptoProvider;
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use crate::formats::text_file::read_text;
+
 pub const HTTP2: &[u8] = b"h2";
 pub const HTTP1: &[u8] = b"http/1.1";
+const MOST_PEM_BYTES: u64 = 16 << 20;
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with nothing installed")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// A file's certificates without the private key that may stand beside them.
-pub fn certificates_as_pem(path: &Path) -> anyhow::Result<String> {
-    let blocks = read_certificates(path)?.into_iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec()));
-    Ok(pem::encode_many_config(
-        &blocks.collect::<Vec<_>>(),
-        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-    ))
+fn read_pem(path: &Path) -> anyhow::Result<String> {
+    read_text(path, MOST_PEM_BYTES).map_err(|why| anyhow!("{} {why}", path.display()))
 }
 
-fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
-    ensure!(!certificates.is_empty(), "{} holds no certificate in PEM form", path.display());
-    Ok(certificates)
+/// A PEM file's certificates, without the private key that may stand beside them.
+#[derive(Clone, Debug)]
+pub struct Certificates(Vec<CertificateDer<'static>>);
+
+impl Certificates {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let certificates: Vec<_> = CertificateDer::pem_slice_iter(read_pem(path)?.as_bytes()).flatten().collect();
+        ensure!(!certificates.is_empty(), "{} holds no certificate in PEM form", path.display());
+        Ok(Self(certificates))
+    }
+
+    pub fn to_pem(&self) -> String {
+        let blocks: Vec<_> = self.0.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
+        pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+    }
+}
+
+fn roots(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    roots
 }
 
 /// Trusts the certificates in `ca`, or else the system's. `protocols` are offered in order.
-pub fn connector(ca: Option<&Path>, protocols: &[&[u8]]) -> anyhow::Result<TlsConnector> {
-    let given = ca.map(read_certificates).transpose().context("--ca")?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(given.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
-    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
-        .build()
-        .context("cannot set up TLS; if this machine has no root certificates, pass --ca")?;
+pub fn connector(ca: Option<&Certificates>, protocols: &[&[u8]]) -> anyhow::Result<TlsConnector> {
+    let given = ca.map_or(Vec::new(), |ca| ca.0.clone());
+    let roots = match ca {
+        Some(_) => roots(given.iter().filter(|certificate| is_authority(certificate)).cloned()),
+        None => roots(rustls_native_certs::load_native_certs().certs),
+    };
+    ensure!(ca.is_some() || !roots.is_empty(), "this machine has no root certificates; pass --ca");
+    let algorithms = provider().signature_verification_algorithms;
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { usual, given: given.unwrap_or_default() }))
+        .with_custom_certificate_verifier(Arc::new(Verifier { roots, given, algorithms }))
         .with_no_client_auth();
     config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
     Ok(Arc::new(config).into())
+}
+
+/// rustls lets any root vouch for others, even one that says that it is no authority. It reads that mark only in
+/// a server's certificate, and gives `Other` for an authority's, as for one of version 1, which has no marks.
+fn is_authority(certificate: &CertificateDer<'_>) -> bool {
+    let as_server = ParsedCertificate::try_from(certificate).and_then(|parsed| {
+        verify_server_cert_signed_by_trust_anchor(&parsed, &RootCertStore::empty(), &[], UnixTime::now(), &[])
+    });
+    matches!(as_server, Err(InvalidCertificate(CertificateError::Other(_))))
+}
+
+/// `openssl req -subj /CN=NAME` puts the name there alone, and curl accepts that.
+fn has_common_name(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
+    const COMMON_NAME: [u8; 5] = [6, 3, 0x55, 4, 3];
+    let name = name.to_str();
+    roots([certificate.clone().into_owned()]).roots.iter().any(|root| {
+        root.subject.windows(COMMON_NAME.len() + 2 + name.len()).filter_map(|part| part.strip_prefix(&COMMON_NAME)).any(
+            |value| matches!(value, [_, length, text @ ..] if usize::from(*length) == name.len() && text.eq_ignore_ascii_case(name.as_bytes())),
+        )
+    })
 }
 
 /// The usual checks, but a server may also show the very certificate that the user gave. OpenSSL marks a
 /// self-signed one as an authority, and the usual checks let no authority stand for a server.
 #[derive(Debug)]
 struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
+    roots: RootCertStore,
+    algorithms: WebPkiSupportedAlgorithms,
     given: Vec<CertificateDer<'static>>,
 }
 
@@ -72,19 +109,21 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        ocsp: &[u8],
+        _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        match self.usual.verify_server_cert(certificate, chain, name, ocsp, now) {
+        let (parsed, is_given) = (ParsedCertificate::try_from(certificate)?, self.given.contains(certificate));
+        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all) {
             // The dates are checked before either of these.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_) | CertificateError::UnknownIssuer))
-                if self.given.contains(certificate) =>
-            {
-                verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
-                Ok(ServerCertVerified::assertion())
-            }
-            usual => usual,
+            Err(InvalidCertificate(CertificateError::Other(_) | CertificateError::UnknownIssuer)) if is_given => {}
+            signed => signed?,
         }
+        match verify_server_name(&parsed, name) {
+            Err(InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }))
+                if is_given && presented.is_empty() && has_common_name(certificate, name) => {}
+            named => named?,
+        }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -93,7 +132,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls12_signature(message, certificate, signed)
+        verify_tls12_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -102,11 +141,11 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls13_signature(message, certificate, signed)
+        verify_tls13_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.algorithms.supported_schemes()
     }
 }
 
@@ -120,18 +159,17 @@ fn acceptor(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) ->
 }
 
 /// Where a server's certificate comes from.
-#[derive(Clone, Debug)]
 pub enum ServerTls {
     Off,
     Throwaway,
-    Files { certificate: PathBuf, key: PathBuf },
+    Given(TlsAcceptor),
 }
 
 /// A server's side of TLS, from the user's PEM files.
 pub fn acceptor_from_files(certificate: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {
-    let private = PrivateKeyDer::from_pem_file(key).ok();
+    let private = PrivateKeyDer::from_pem_slice(read_pem(key)?.as_bytes()).ok();
     let private = private.with_context(|| format!("cannot read a private key in PEM form from {}", key.display()))?;
-    acceptor(read_certificates(certificate)?, private).context("the key does not go with the certificate")
+    acceptor(Certificates::read(certificate)?.0, private).context("the key does not go with the certificate")
 }
 
 /// A certificate authority that lives for one command. Its key is never written down.

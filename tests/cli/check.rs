@@ -25,7 +25,7 @@ fn client() {
         return ask_the_proxy();
     } else if conduct == "bypasses" {
         send(&url, "POST /contacts.list", &key, "");
-        send(&std::env::var("STUB").unwrap(), "DELETE /contacts/7", &key, "");
+        return drop(send(&std::env::var("STUB").unwrap(), "DELETE /contacts/7", &key, ""));
     } else if conduct == "prints" {
         let answer = send(&url, "POST /contacts.list", &key, "");
         panic!("{} {:?}", answer.body, answer.header("set-cookie"));
@@ -212,7 +212,7 @@ fn a_client_reaches_the_upstream_only_through_the_mock_unless_its_host_is_passed
         }
         assert_eq!(stub.seen().iter().any(|request| request.target() == "/contacts/7"), is_reached);
         let blocked = ended.json()["check"]["blocked"].to_string();
-        assert_eq!(blocked.contains(stub.url.trim_start_matches("http://")), !is_reached, "{blocked}");
+        assert_eq!(blocked.contains(stub.url.trim_start_matches("http://127.0.0.1")), !is_reached, "{blocked}");
     }
 }
 

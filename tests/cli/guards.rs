@@ -34,7 +34,9 @@ fn a_method_that_changes_data_needs_consent_whatever_its_kind() {
 
 #[test]
 fn an_unreadable_catalog_forwards_nothing() {
-    for answer in [reply(500, "", "{}"), reply(401, "", "{}"), reply(200, "", r#"{"operations":[{"name":"contacts.g"#)]
+    let errors = [r#"{"operations":[{"name":"contacts.g"#, r#"{"ok":false}"#, r#"{"errors":[{"code":7}]}"#];
+    for answer in
+        [500, 401, 400].map(|status| reply(status, "", "{}")).into_iter().chain(errors.map(|body| reply(200, "", body)))
     {
         let stub = Stub::new(move |_, _| answer.clone());
         for command in ["mock partner", "check partner"] {
@@ -255,4 +257,59 @@ fn an_error_does_not_quote_a_secret_that_was_put_in_the_wrong_place() {
         let refused = Home::with_scenario(scenario).run(&format!("run scenario.toml {flags}")).exits(2);
         assert!(!refused.stderr.contains("Zq85xk"), "{}", refused.stderr);
     }
+}
+
+#[test]
+fn a_signal_ends_a_command_that_waits_for_its_input() {
+    let home = one_job("", "work = [{ op = 'op', calls = 1 }]");
+    let pipe = home.path("pipe");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    for command in [
+        "run ./pipe",
+        "kubernetes ./pipe --shards 1 --image image",
+        "mock scenario.toml --tls-cert pipe --tls-key pipe",
+        "probe https://127.0.0.1:9 --body-file pipe",
+        "run scenario.toml --target https://127.0.0.1:9 --ca pipe",
+    ] {
+        let running = home.start(command);
+        // This returns once the command has opened the other end.
+        let _writer = std::fs::File::options().write(true).open(&pipe).unwrap();
+        running.stop(Signal::TERM).exits(143);
+    }
+    assert!(!home.path("reports").exists());
+}
+
+#[test]
+fn a_bound_on_requests_does_not_hold_without_any() {
+    let home = Home::with_scenario("[api]\nlimits.all.rate = '9/s'\n[expect]\nrequests = '<=10'");
+    let (mock, _) = home.mock("scenario.toml");
+    assert_eq!(mock.stop(Signal::TERM).exits(3).json()["expectations"][0]["result"], "unknown");
+}
+
+#[test]
+fn calls_that_an_interrupt_kept_back_are_no_failure() {
+    let (home, stub) = (one_job("", "pace = '2/s'\nwork = [{ op = 'op', calls = 500 }]"), Stub::ok());
+    let running = home.start(&format!("run scenario.toml --out out --target {}", stub.url));
+    eventually(|| !stub.seen().is_empty());
+    running.stop(Signal::INT).exits(130);
+    assert!(!home.read("out/junit.xml").contains("<failure"));
+    home.run("report out").exits(3);
+}
+
+#[test]
+fn a_probe_that_was_paused_with_a_request_in_flight_concludes_nothing() {
+    let (go_on, told) = std::sync::mpsc::channel::<()>();
+    let told = std::sync::Mutex::new(told);
+    let stub = Stub::new(move |_, _| {
+        let _ = told.lock().unwrap().recv();
+        reply(200, "", "{}")
+    });
+    let home = Home::new();
+    let running = home.start(&format!("probe {} --max-requests 5 --yes", stub.url));
+    eventually(|| !stub.seen().is_empty());
+    running.signal(Signal::STOP);
+    std::thread::sleep(Duration::from_millis(1200));
+    running.signal(Signal::CONT);
+    drop(go_on);
+    running.wait().exits(3).says("quotabench itself was paused");
 }

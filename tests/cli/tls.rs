@@ -42,6 +42,32 @@ fn a_self_signed_certificate_is_trusted_if_given_and_for_its_own_name_only() {
 }
 
 #[test]
+fn a_servers_certificate_may_have_only_a_common_name_and_vouches_for_no_other() {
+    let home = one_job("", "work = [{ op = \"op\", calls = 1 }]");
+    let named = |common_name: &str, hosts: &[String]| {
+        let mut parameters = rcgen::CertificateParams::new(hosts).unwrap();
+        parameters.distinguished_name.push(rcgen::DnType::CommonName, common_name);
+        parameters.is_ca = rcgen::IsCa::ExplicitNoCa;
+        parameters
+    };
+    let own =
+        |name| rcgen::CertifiedIssuer::self_signed(named(name, &[]), rcgen::KeyPair::generate().unwrap()).unwrap();
+    let (plain, misnamed, key) = (own("127.0.0.1"), own("127.0.0.10"), rcgen::KeyPair::generate().unwrap());
+    let signed = named("other", &["127.0.0.1".to_owned()]).signed_by(&key, &plain).unwrap().pem();
+    for (name, served, key, trusted, exit) in [
+        ("plain", plain.pem(), plain.key(), plain.pem(), 0),
+        ("misnamed", misnamed.pem(), misnamed.key(), misnamed.pem(), 1),
+        ("signed", signed, &key, plain.pem(), 1),
+    ] {
+        home.write("served.pem", served + &key.serialize_pem());
+        home.write("trusted.pem", format!("\u{feff}{trusted}"));
+        let mut mock =
+            home.start(&format!("mock scenario.toml --out {name} --tls-cert served.pem --tls-key served.pem"));
+        home.run(&format!("run scenario.toml --target {} --ca trusted.pem", mock.url_after("Serving"))).exits(exit);
+    }
+}
+
+#[test]
 fn the_mock_speaks_http2_with_tls_and_without() {
     let home = Home::new();
     let (mock, url) = home.mock("partner --tls");
@@ -107,5 +133,25 @@ fn a_cap_on_streams_opens_another_connection() {
     // No answer comes until all twelve are at the server, and a connection takes five.
     let (url, _) = http2_server(5, 1000, 12);
     let home = one_job("", "concurrency = 12\nwork = [{ op = \"op\", calls = 12 }]");
+    home.run(&format!("run scenario.toml --http 2 --target {url}")).exits(0);
+}
+
+#[test]
+fn the_connections_that_a_cap_needs_are_opened_side_by_side() {
+    let (server, _) = http2_server(5, 1000, 20);
+    let relay = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", relay.local_addr().unwrap());
+    std::thread::spawn(move || {
+        // The first shows the cap. None of the next three gets its settings until all of them have come.
+        for together in [1, 3] {
+            for near in relay.incoming().flatten().take(together).collect::<Vec<_>>() {
+                let far = std::net::TcpStream::connect(server.trim_start_matches("http://")).unwrap();
+                for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+                    std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+                }
+            }
+        }
+    });
+    let home = one_job("", "concurrency = 20\nwork = [{ op = \"op\", calls = 20 }]");
     home.run(&format!("run scenario.toml --http 2 --target {url}")).exits(0);
 }

@@ -17,6 +17,8 @@ use crate::net::clock;
 /// As a scenario's defaults.
 const BODY: BodyLimits = BodyLimits { most: 16 << 20, keep: Wire::TELLING_BYTES };
 const TIMEOUT: Span = Span::from_secs(30);
+/// The loop turns at least this often, so a longer gap shows that the process stood still.
+const HEARTBEAT: Span = Span::from_millis(100);
 
 /// The one request that a probe repeats, and how to read its answers.
 pub struct Driver {
@@ -29,7 +31,9 @@ pub struct Driver {
 
 impl Driver {
     /// Probes to the end. Each attempt goes to `recording`, and `progress` sees the prober now and then.
-    pub async fn run(&self, prober: &mut Prober, recording: &mut Recording, progress: impl Fn(&Prober)) {
+    /// Gives the longest that this process stood still with an attempt in flight.
+    pub async fn run(&self, prober: &mut Prober, recording: &mut Recording, progress: impl Fn(&Prober)) -> Span {
+        let mut longest_pause = Span::ZERO;
         let (mut in_flight, mut flushed) = (FuturesUnordered::new(), clock::now());
         loop {
             if self.interrupt.is_cancelled() || recording.has_lost_results() {
@@ -37,8 +41,8 @@ impl Driver {
             }
             let now = clock::now();
             let until = match prober.next(now) {
-                ProbeStep::Done => return,
-                ProbeStep::Wait(until) => until.min(now + Span::SECOND),
+                ProbeStep::Done => return longest_pause,
+                ProbeStep::Wait(until) => until.min(now + HEARTBEAT),
                 ProbeStep::Send => {
                     in_flight.push(self.attempt(prober.deadline()));
                     now
@@ -54,6 +58,7 @@ impl Driver {
                 progress(prober);
                 flushed = now;
             }
+            let is_measuring = !in_flight.is_empty();
             tokio::select! {
                 biased;
                 Some((mut attempt, hints)) = in_flight.next() => {
@@ -62,6 +67,9 @@ impl Driver {
                 }
                 () = tokio::time::sleep_until(clock::instant(until)) => {}
                 () = self.interrupt.cancelled(), if in_flight.is_empty() => {}
+            }
+            if is_measuring {
+                longest_pause = longest_pause.max(clock::now() - now);
             }
         }
     }

@@ -49,7 +49,7 @@ pub async fn run(probe: ProbeRequest, invocation: &Invocation) -> Result<Finishe
         let (sent, refused) = prober.spent();
         invocation.progress(format!("{sent} sent   {refused} refused   {}", prober.purpose().in_words()));
     };
-    driver.run(&mut prober, &mut recording, progress).await;
+    let longest_pause = driver.run(&mut prober, &mut recording, progress).await;
 
     let Finished { summary: recorded, lost } = recording.finish(Command::Probe, clock::now());
     let findings = prober.finish();
@@ -58,6 +58,9 @@ pub async fn run(probe: ProbeRequest, invocation: &Invocation) -> Result<Finishe
     let written = api_toml.map_or(Ok(()), |text| write_file(&invocation.folder.join("api.toml"), text));
     let mut summary = summarise(recorded, findings, driver.client.target());
     summary.complete &= written.is_ok();
+    if longest_pause >= Summary::TELLING_PAUSE {
+        summary.paused_s = longest_pause.secs_f64();
+    }
     Ok(Finished { summary, lost: lost.or(written.err()) })
 }
 

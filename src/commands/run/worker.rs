@@ -98,7 +98,8 @@ async fn send_each(shared: Rc<Worker>, index: usize) {
         })
         .await;
         deadline.as_mut().reset(clock::instant(sent + shared.timeout));
-        let answer = shared.client.exchange_by(&request, shared.limits[operation.index()], deadline.as_mut()).await;
+        let limits = shared.limits[operation.index()];
+        let answer = shared.client.exchange_by(&request, limits, deadline.as_mut(), shared.timeout).await;
         let (now, mut state) = (clock::now(), shared.state.borrow_mut());
         let Some(state) = state.as_mut() else { return };
         if let Some(flight) = state.senders[index].flight.take() {

@@ -47,7 +47,7 @@ struct LoggedKey {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum JobSource {
+enum JobOrigin {
     Named(String),
     Key(KeyId),
     Others,
@@ -57,7 +57,7 @@ pub struct Labels {
     keys: Vec<LoggedKey>,
     key_by_digest: HashMap<u64, KeyId>,
     /// Each with its count of rows.
-    senders: IndexMap<JobSource, u64>,
+    senders: IndexMap<JobOrigin, u64>,
     sender_by_digest: HashMap<u64, usize>,
 }
 
@@ -119,8 +119,8 @@ impl Labels {
         let known_as = name.map_or_else(|| hash(key), hash);
         let place = self.sender_by_digest.get(&known_as).copied().unwrap_or_else(|| {
             let has_room = self.sender_by_digest.len() < MOST_SENDERS;
-            let own = name.map_or(JobSource::Key(key), |name| JobSource::Named(tidy(name)));
-            let entry = self.senders.entry(if has_room { own } else { JobSource::Others });
+            let own = name.map_or(JobOrigin::Key(key), |name| JobOrigin::Named(tidy(name)));
+            let entry = self.senders.entry(if has_room { own } else { JobOrigin::Others });
             let place = entry.index();
             entry.or_default();
             self.sender_by_digest.extend(has_room.then_some((known_as, place)));
@@ -140,10 +140,10 @@ impl Labels {
         unnamed.into_iter().zip(numbered).for_each(|(key, label)| key.label = Some(label));
         let keys: Vec<String> = self.keys.into_iter().filter_map(|key| key.label).collect();
 
-        let name = |sender: &JobSource| match sender {
-            JobSource::Named(name) => name.clone(),
-            JobSource::Key(key) => keys[key.index()].clone(),
-            JobSource::Others => OTHER_JOBS.to_owned(),
+        let name = |sender: &JobOrigin| match sender {
+            JobOrigin::Named(name) => name.clone(),
+            JobOrigin::Key(key) => keys[key.index()].clone(),
+            JobOrigin::Others => OTHER_JOBS.to_owned(),
         };
         let mut busiest: Vec<_> =
             self.senders.iter().map(|(sender, &rows)| (std::cmp::Reverse(rows), name(sender))).collect();

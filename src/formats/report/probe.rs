@@ -13,7 +13,10 @@ use crate::model::words::{count, counted, number, seconds};
 
 pub fn lead(document: &mut Document, summary: &Summary, probe: &ProbeSummary, fit: &FitSummary) {
     let sections = [super::fit::section(fit, true), claims(probe, fit), experiments(summary, probe)];
-    document.lead(headline(probe, fit), sections);
+    let paused = "quotabench itself was paused while it measured, so probe again.";
+    let headline =
+        if summary.blames_pause() { Headline::new(Tone::Warn, "UNDECIDED", paused) } else { headline(probe, fit) };
+    document.lead(headline, sections);
 }
 
 fn headline(probe: &ProbeSummary, fit: &FitSummary) -> Headline {

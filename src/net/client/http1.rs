@@ -17,7 +17,7 @@ use httparse::Status;
 use tokio::io::AsyncWrite;
 
 use super::stream::{ByteStream, socket};
-use super::{AnswerBody, Outgoing, Unanswered};
+use super::{AnswerBody, Outgoing, SHORTEST_IDLE_LIMIT, Unanswered};
 use crate::model::outcome::Fault;
 use crate::model::time::{Span, Time};
 use crate::net::http1::{Framing, HeadText, MOST_HEADERS, READ_BYTES, Transport, poll_fill, put};
@@ -36,6 +36,8 @@ pub struct IdleConnections {
     connections: RefCell<VecDeque<Box<Http1Connection>>>,
     /// After how long the server closes an idle connection, once it has said or shown that.
     closes_after: Cell<Option<Span>>,
+    /// The longest that a connection was idle, and then gave an answer.
+    stayed_open: Cell<Span>,
 }
 
 impl IdleConnections {
@@ -111,8 +113,10 @@ impl Http1Connection {
         self.is_reusable &= written == self.output.len();
         self.output.clear();
         self.output.shrink_to(READ_BYTES);
-        if self.idled.is_none() && idle.closes_after.get().is_none() {
-            idle.closes_after.set(announced_idle_limit(head.headers()));
+        match self.idled {
+            Some(idled) => idle.stayed_open.update(|longest| longest.max(idled)),
+            None if idle.closes_after.get().is_none() => idle.closes_after.set(announced_idle_limit(head.headers())),
+            None => {}
         }
         let body = match head.body().answer_framing(request.method(), head.status()).ok_or(Fault::Malformed)? {
             Framing::Length(length) if length <= self.input.len() as u64 => {
@@ -178,19 +182,25 @@ impl Http1Connection {
         Ok(Some(head))
     }
 
-    /// Tells a race with the closing of an idle connection from a dropped request, by what TCP shows.
+    /// Tells a race with the closing of an idle connection from a dropped request, by what TCP shows. Behind
+    /// a relay it shows nothing, and the sign is that no connection was idle for much longer and stayed open.
     async fn why_closed(&self, method: &Method, written: usize, was_reset: bool, idle: &IdleConnections) -> Unanswered {
-        let (Some(idled), socket) = (self.idled, socket(&self.stream)) else { return Fault::Dropped.into() };
+        let (Some(idled), socket) = (self.idled, socket(&self.stream)) else {
+            // This server drops requests in any case, so an earlier drop said nothing of its limit.
+            idle.closes_after.set(None);
+            return Fault::Dropped.into();
+        };
         // A FIN acknowledges all that had arrived. A reset proves nothing, since it acknowledges nothing.
         let closed_first = written == 0 || (!was_reset && sys::unacknowledged_bytes(socket) >= written);
         let was_unread = closed_first || was_reset || {
             tokio::time::sleep(TO_RESET.into()).await;
             socket.take_error().is_ok_and(|error| error.is_some())
         };
-        if was_unread {
+        let met_limit = idled >= SHORTEST_IDLE_LIMIT && (was_unread || idled >= idle.stayed_open.get().scaled(0.9));
+        if met_limit {
             idle.closes_after.set(Some(idled));
         }
-        match (closed_first, was_unread || method.is_safe()) {
+        match (closed_first, was_unread || met_limit || method.is_safe()) {
             (true, _) => Unanswered::NotTaken,
             (false, true) => Fault::Closed.into(),
             (false, false) => Fault::Dropped.into(),

@@ -14,8 +14,10 @@ use http::uri::{Authority, Scheme};
 use http::{Request, Response, Uri};
 
 use super::stream::ByteStream;
-use super::{AnswerBody, Outgoing, Unanswered};
+use super::{AnswerBody, Outgoing, SHORTEST_IDLE_LIMIT, Unanswered};
 use crate::model::outcome::Fault;
+use crate::model::time::Time;
+use crate::net::clock;
 use crate::net::target::Target;
 
 /// Wide enough that flow control does not pass for a slow server either.
@@ -26,21 +28,36 @@ struct Http2Connection {
     sender: RefCell<SendRequest<Bytes>>,
     streams: Cell<usize>,
     is_closing: Cell<bool>,
-    has_answered: Cell<bool>,
-    is_used: Cell<bool>,
-    /// Even its first stream was turned away.
-    took_none: Cell<bool>,
+    /// When it last gave an answer.
+    answered: Cell<Option<Time>>,
+    sent: Cell<usize>,
+    /// How many streams came before the first that it turned away.
+    took: Cell<Option<usize>>,
 }
 
 #[derive(Default)]
-pub struct SharedConnections(RefCell<Vec<Rc<Http2Connection>>>);
+pub struct SharedConnections {
+    connections: RefCell<Vec<Rc<Http2Connection>>>,
+    /// The server's cap on streams.
+    most_streams: Cell<Option<usize>>,
+    /// How many requests the server takes before its GOAWAY, until a connection outlasts that.
+    most_requests: Cell<Option<usize>>,
+}
 
 impl SharedConnections {
+    /// How many requests a new connection can be expected to take at once.
+    pub fn streams_each(&self) -> usize {
+        self.most_streams.get().into_iter().chain(self.most_requests.get()).min().unwrap_or(usize::MAX)
+    }
+
     /// A place on the first connection that has one.
     pub fn take(&self) -> Option<StreamPlace> {
-        let mut connections = self.0.borrow_mut();
+        let mut connections = self.connections.borrow_mut();
         connections.retain(|connection| !connection.is_closing.get());
-        let free = connections.iter().find(|one| one.streams.get() < one.sender.borrow().current_max_send_streams())?;
+        let most = self.most_requests.get().unwrap_or(usize::MAX);
+        let free = connections
+            .iter()
+            .find(|one| one.streams.get() < one.sender.borrow().current_max_send_streams().min(most))?;
         free.streams.update(|streams| streams + 1);
         Some(StreamPlace(Rc::clone(free)))
     }
@@ -58,16 +75,16 @@ impl SharedConnections {
             Poll::Pending => Poll::Pending,
         })
         .await?;
-        let (streams, is_closing, has_answered, is_used, took_none) = Default::default();
-        let connection =
-            Rc::new(Http2Connection { sender: sender.into(), streams, is_closing, has_answered, is_used, took_none });
+        self.most_streams.set(Some(driver.max_concurrent_send_streams()));
+        let (streams, is_closing, answered, sent, took) = Default::default();
+        let connection = Rc::new(Http2Connection { sender: sender.into(), streams, is_closing, answered, sent, took });
         let watched = Rc::downgrade(&connection);
         tokio::task::spawn_local(async move {
             // Its streams hear of any error themselves.
             let _ = driver.await;
             watched.upgrade().inspect(|connection| connection.is_closing.set(true));
         });
-        self.0.borrow_mut().push(connection);
+        self.connections.borrow_mut().push(connection);
         Ok(())
     }
 }
@@ -82,13 +99,25 @@ impl Drop for StreamPlace {
 }
 
 impl StreamPlace {
-    pub async fn send(self, request: &Outgoing, target: &Target) -> Result<Response<AnswerBody>, Unanswered> {
+    pub async fn send(
+        self,
+        request: &Outgoing,
+        target: &Target,
+        all: &SharedConnections,
+    ) -> Result<Response<AnswerBody>, Unanswered> {
         let (connection, body) = (&self.0, request.body());
         let head = head_of(request, target).ok_or(Fault::Local)?;
-        let is_first = !connection.is_used.replace(true);
+        let before = connection.sent.replace(connection.sent.get() + 1);
+        let was_idle = connection.streams.get() == 1
+            && connection.answered.get().is_some_and(|answered| clock::now() - answered >= SHORTEST_IDLE_LIMIT);
         let gone_away = || {
-            connection.took_none.update(|took_none| took_none || is_first);
-            if connection.took_none.get() { Unanswered::NotTaken } else { Unanswered::Crowded }
+            let took = connection.took.get().map_or(before, |took| took.min(before));
+            connection.took.set(Some(took));
+            if took == 0 {
+                return Unanswered::NotTaken;
+            }
+            all.most_requests.set(Some(took));
+            Unanswered::Crowded
         };
         // A sender of its own, since one that has a stream waiting to open takes no other.
         let sent = connection.sender.borrow().clone().send_request(head, body.is_empty());
@@ -107,11 +136,14 @@ impl StreamPlace {
                 Some(_) if error.is_remote() && error.is_go_away() => gone_away(),
                 Some(Reason::REFUSED_STREAM) if error.is_remote() => Unanswered::NotTaken,
                 Some(_) if error.is_library() => Fault::Malformed.into(),
-                None if connection.has_answered.get() && request.method().is_safe() => Fault::Closed.into(),
+                None if was_idle || (connection.answered.get().is_some() && request.method().is_safe()) => {
+                    Fault::Closed.into()
+                }
                 _ => Fault::Dropped.into(),
             }
         })?;
-        connection.has_answered.set(true);
+        connection.answered.set(Some(clock::now()));
+        all.most_requests.update(|most| most.filter(|&most| before < most));
         Ok(response.map(|stream| AnswerBody::Http2(Http2Body { stream, _place: self })))
     }
 }

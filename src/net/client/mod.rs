@@ -8,15 +8,16 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
-use std::cell::Cell;
-use std::path::PathBuf;
+use std::cell::{Cell, RefCell};
+
 use std::pin::Pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 pub use answer::{Answer, AnswerBody, BodyLimits};
 use bytes::Bytes;
 use http::Response;
-use tokio::time::Sleep;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, Sleep};
 use tokio_rustls::TlsConnector;
 
 use crate::model::outcome::Fault;
@@ -29,6 +30,10 @@ pub type Outgoing = http::Request<Bytes>;
 
 /// A server that turns this many connections away in a row is not merely closing one.
 const MOST_SENDS: usize = 5;
+/// No server closes idle connections sooner than this.
+const SHORTEST_IDLE_LIMIT: Span = Span::from_millis(50);
+/// A timer that rings this late shows that the process stood still.
+const OVERSLEPT: Span = Span::from_millis(50);
 
 /// The version of HTTP to speak.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -47,8 +52,8 @@ pub enum HttpVersion {
 #[derive(Clone, Debug, Default)]
 pub struct ConnectOptions {
     pub version: HttpVersion,
-    /// A PEM file of the certificates to trust, in place of the system's.
-    pub ca: Option<PathBuf>,
+    /// What to trust in place of the system's.
+    pub ca: Option<tls::Certificates>,
 }
 
 /// A target, and TLS for it. Each thread makes its own [`HttpClient`] from this.
@@ -66,7 +71,7 @@ impl Connector {
             HttpVersion::Auto | HttpVersion::Http1 => (HttpVersion::Http1, &[tls::HTTP1]),
             HttpVersion::Http2 => (HttpVersion::Http2, &[tls::HTTP2]),
         };
-        let tls = target.is_tls().then(|| tls::connector(options.ca.as_deref(), protocols)).transpose()?;
+        let tls = target.is_tls().then(|| tls::connector(options.ca.as_ref(), protocols)).transpose()?;
         Ok(Self { target: target.clone(), version, tls })
     }
 }
@@ -92,15 +97,15 @@ pub struct HttpClient {
     /// `Auto` until the first handshake has shown what the server speaks.
     version: Cell<HttpVersion>,
     http1: Rc<http1::IdleConnections>,
-    http2: http2::SharedConnections,
-    /// One HTTP/2 connection is made at a time, since it serves all who waited for it.
-    connecting: tokio::sync::Mutex<()>,
+    http2: Rc<http2::SharedConnections>,
+    /// The latest handshake that may give HTTP/2. Its maker holds the lock, and each request that waits has a clone.
+    handshake: RefCell<Weak<Mutex<()>>>,
 }
 
 impl HttpClient {
     pub fn new(connector: Connector) -> Self {
-        let (version, connecting) = (connector.version.into(), tokio::sync::Mutex::default());
-        Self { connector, version, http1: Rc::default(), http2: http2::SharedConnections::default(), connecting }
+        let (version, handshake) = (connector.version.into(), RefCell::default());
+        Self { connector, version, http1: Rc::default(), http2: Rc::default(), handshake }
     }
 
     pub const fn target(&self) -> &Target {
@@ -130,7 +135,7 @@ impl HttpClient {
             if let Some(connection) = self.http1.take() {
                 return connection.send(request, &self.http1).await;
             } else if let Some(place) = self.http2.take() {
-                return place.send(request, self.target()).await;
+                return place.send(request, self.target(), &self.http2).await;
             }
             // Boxed, since a handshake's state would make every request's future many times larger.
             if let Some(connection) = Box::pin(self.connect()).await? {
@@ -139,12 +144,19 @@ impl HttpClient {
         }
     }
 
-    /// Gives an HTTP/1.1 connection, or sees to it that an HTTP/2 one has room.
+    /// Gives an HTTP/1.1 connection, or ends when an HTTP/2 one may have room. As many requests share a handshake
+    /// as its connection will take, so that none waits for several in a row.
     async fn connect(&self) -> Result<Option<Box<http1::Http1Connection>>, Fault> {
-        let turn = self.connecting.lock().await;
-        let _turn = (self.version.get() != HttpVersion::Http1).then_some(turn);
-        if self.http2.take().is_some() {
+        let latest = self.handshake.borrow().upgrade();
+        let has_room = |shared: &Rc<Mutex<()>>| Rc::strong_count(shared) <= self.http2.streams_each();
+        if let Some(shared) = latest.filter(|shared| shared.try_lock().is_err() && has_room(shared)) {
+            drop(shared.lock().await);
             return Ok(None);
+        }
+        let own = Rc::new(Mutex::new(()));
+        let _under_way = own.lock().await;
+        if self.version.get() != HttpVersion::Http1 {
+            self.handshake.replace(Rc::downgrade(&own));
         }
         let stream = stream::connect(self.target(), self.connector.tls.as_ref()).await?;
         if self.connector.version == HttpVersion::Http2 || stream::negotiated_http2(&stream) {
@@ -155,21 +167,30 @@ impl HttpClient {
         Ok(Some(http1::Http1Connection::new(stream)))
     }
 
-    /// A whole answer, unless `deadline` comes first.
+    /// A whole answer, unless `deadline` comes first. If this process slept through that, the server is not at
+    /// fault, and gets its `timeout` once more.
     pub async fn exchange_by(
         &self,
         request: &Outgoing,
         limits: BodyLimits,
-        deadline: Pin<&mut Sleep>,
+        mut deadline: Pin<&mut Sleep>,
+        timeout: Span,
     ) -> Result<Answer, Fault> {
+        let timed_out = async {
+            deadline.as_mut().await;
+            if Instant::now() > deadline.deadline() + OVERSLEPT.into() {
+                deadline.as_mut().reset(Instant::now() + timeout.into());
+                deadline.await;
+            }
+        };
         tokio::select! {
             biased;
             answer = async { Answer::read(self.send(request).await?, limits).await } => answer,
-            () = deadline => Err(Fault::Timeout),
+            () = timed_out => Err(Fault::Timeout),
         }
     }
 
     pub async fn exchange(&self, request: &Outgoing, limits: BodyLimits, timeout: Span) -> Result<Answer, Fault> {
-        self.exchange_by(request, limits, std::pin::pin!(tokio::time::sleep(timeout.into()))).await
+        self.exchange_by(request, limits, std::pin::pin!(tokio::time::sleep(timeout.into())), timeout).await
     }
 }

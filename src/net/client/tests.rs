@@ -43,6 +43,10 @@ impl RawServer {
 
     /// What `count` requests in a row come to, and how many the server read.
     fn ask(&self, method: &str, count: usize, timeout: Span) -> (Vec<Result<String, Fault>>, usize) {
+        self.ask_every(Span::from_millis(30), method, count, timeout)
+    }
+
+    fn ask_every(&self, gap: Span, method: &str, count: usize, timeout: Span) -> (Vec<Result<String, Fault>>, usize) {
         let client = HttpClient::new(Connector::new(&self.url.parse().unwrap(), &ConnectOptions::default()).unwrap());
         let request = http::Request::builder().method(method).header("host", "stub").body(Bytes::from("{}")).unwrap();
         let mut answers = Vec::new();
@@ -51,7 +55,7 @@ impl RawServer {
                 let answer = client.exchange(&request, BodyLimits { most: 1 << 20, keep: 8 }, timeout).await;
                 answers.push(answer.map(|answer| format!("{} {}", answer.status, answer.body.escape_ascii())));
                 // The runtime does not run meanwhile, so it cannot notice a closing before the next request.
-                std::thread::sleep(Span::from_millis(30).into());
+                std::thread::sleep(gap.into());
             }
         });
         (answers, self.requests.load(SeqCst))
@@ -155,7 +159,27 @@ fn a_request_that_the_server_may_have_taken_is_not_sent_again() {
         stream.shutdown(Shutdown::Read).unwrap();
     });
     let after_one = |fault| vec![Ok("200 ok".to_owned()), Err(fault)];
-    assert_eq!(reads_and_closes().ask("POST", 2, Span::MINUTE), (after_one(Fault::Dropped), 2));
+    assert_eq!(reads_and_closes().ask_every(Span::ZERO, "POST", 2, Span::MINUTE), (after_one(Fault::Dropped), 2));
     assert_eq!(reads_and_closes().ask("GET", 2, Span::MINUTE), (after_one(Fault::Closed), 2));
     assert_eq!(leaves_unread.ask("POST", 2, Span::MINUTE), (after_one(Fault::Closed), 1));
+}
+
+#[test]
+fn a_closing_that_a_relay_hides_is_a_race() {
+    let server = RawServer::new(|stream, read| assert!(read(stream) && stream.write_all(OK).is_ok() && read(stream)));
+    let answers = server.ask_every(SHORTEST_IDLE_LIMIT * 2, "POST", 2, Span::MINUTE);
+    assert_eq!(answers, (vec![Ok("200 ok".to_owned()), Err(Fault::Closed)], 2));
+}
+
+#[test]
+fn a_timeout_that_passed_while_this_process_stood_still_is_not_the_servers() {
+    let server = RawServer::writing(str::from_utf8(OK).unwrap(), true);
+    let client = HttpClient::new(Connector::new(&server.url.parse().unwrap(), &ConnectOptions::default()).unwrap());
+    let request = http::Request::builder().header("host", "stub").body(Bytes::new()).unwrap();
+    let answer = clock::runtime().unwrap().block_on(async {
+        let slept_through =
+            std::pin::pin!(tokio::time::sleep_until(Instant::now() - std::time::Duration::from_secs(1)));
+        client.exchange_by(&request, BodyLimits::whole(100), slept_through, Span::MINUTE).await
+    });
+    assert_eq!(answer.map(|answer| answer.status), Ok(200));
 }
