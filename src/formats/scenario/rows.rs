@@ -3,7 +3,7 @@
 use csv::{ReaderBuilder, StringRecord};
 
 use super::error::suggest;
-use super::ids;
+use super::ids::{self, RowCheck, RowPlace};
 use crate::model::workload::Rows;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -61,20 +61,24 @@ pub fn read(text: &str, columns: Vec<String>, are_ids: bool) -> Result<Rows, Str
     }
     let (mut rows, mut lines, mut seen) = (Rows::new(columns), Vec::new(), 0);
     let (mut reader, mut record, mut last_line) = (reader(text, separator), StringRecord::new(), 0);
+    let mut check = are_ids.then(|| RowCheck::new(&header, &places, separator));
+    let last_filled = text.trim_end_matches(|letter: char| letter.is_whitespace() || letter == separator.into()).len();
     while reader.read_record(&mut record).unwrap_or(false) {
         seen += usize::from(!is_blank(&record));
-        if is_blank(&record) || seen <= above + 1 {
+        if is_blank(&record) {
             continue;
         }
         let cells = || places.iter().map(|&place| record.get(place).unwrap_or_default().trim());
         let (start, end) = (record.position().map_or(0, csv::Position::byte), reader.position().byte());
         let written = text[start as usize..end as usize].trim_start_matches(['\r', '\n']);
         let line = reader.position().line() - written.matches('\n').count() as u64;
+        let follows_gap = line > last_line + 1;
+        last_line = line + written.trim_end().matches('\n').count() as u64;
         let is_header = cells()
             .zip(&places)
             .all(|(cell, &place)| cell.trim_start_matches('\u{feff}').eq_ignore_ascii_case(&header[place]));
-        let problem = if is_header && (rows.is_empty() || !are_ids) {
-            // As in files that were joined.
+        let problem = if seen <= above + 1 || (is_header && (rows.is_empty() || !are_ids)) {
+            // A header comes again in files that were joined.
             continue;
         } else if record.iter().skip(header.len()).any(|cell| !cell.trim().is_empty()) {
             Some("has more cells than the header; put quotes around a value that holds the separator")
@@ -84,15 +88,14 @@ pub fn read(text: &str, columns: Vec<String>, are_ids: bool) -> Result<Rows, Str
         {
             Some("opens a quote that is never closed")
         } else {
-            let follows_gap = !rows.is_empty() && line > last_line + 1;
-            are_ids.then(|| ids::odd_row(&record, &header, &places, separator, rows.len(), follows_gap)).flatten()
+            let place = RowPlace { follows_gap, is_last: end as usize >= last_filled };
+            check.as_mut().and_then(|check| check.problem(&record, place))
         };
         if let Some(problem) = problem {
             return Err(format!("line {line} {problem}"));
         }
         rows.push(cells());
         lines.extend(are_ids.then_some(line as u32));
-        last_line = line + written.trim_end().matches('\n').count() as u64;
     }
     match (rows.is_empty(), are_ids) {
         (true, _) => Err("has a header but no rows".to_owned()),
@@ -190,11 +193,40 @@ mod tests {
             ("id\n\"12,34,567\"\n", "line 2 has an `id` that a spreadsheet has"),
             ("id\n‘1041’\n", "line 2 has an `id` with a quote"),
             ("id\n1041'\n", "line 2 has an `id` with a quote"),
+            ("region,id\nEast,1041\nEast,1187\nEast Total,2228\nWest,2207\n", "line 4 looks like a count or a sum"),
+            (
+                "region,id\nNord,977\nNord,977\nOst,1041\nOst,1187\n,2228\nWest,2207\n",
+                "line 6 looks like a count or a sum",
+            ),
+            ("id\n3248\n1041\n2207\n", "line 2 looks like a count or a sum"),
+            ("id,name\n12,Ann\n7,Bo\n33,Cy\n3,\n,\n", "line 5 looks like a count or a sum"),
+            ("name,id\nAnn,12\nBo,7\nCy,33\nNumber of contacts,3\n", "line 5 looks like a total"),
+            ("name,id\nAnn,1041\nBo,2207\nTotal contacts,250\n", "line 4 looks like a total"),
+            ("name,id\nAnn,1041\nBo,2207\n,\nActive,30\nInactive,2\n", "line 5 may be the title of a second table"),
+            ("id,name\n1041,Ann\n\n2025,2026\n", "line 4 may be the title of a second table"),
+            ("id\nc-1\nc-2\nTotal:2\n", "line 4 looks like a total"),
+            ("id\nc-1\nErr:502\n", "line 3 has an `id` that is a placeholder"),
+            ("id\nAB-12\nMar-01\n", "line 3 has an `id` that a spreadsheet has"),
+            ("id\nSales\nc-1\nLegal\nc-2\nc-3\nOffice\nc-4\n", "line 2 has an `id` unlike the others"),
+            ("name,id\nAnn,12\nBo,7\nCy,33\nContacts,3\n", "line 5 looks like a count or a sum"),
+            ("id\nc-1\nc-2\ncount=2\n", "line 4 looks like a total"),
+            ("id\n$1041.00\n", "line 2 has an `id` that a spreadsheet has"),
+            ("id\n1/2/2027\n", "line 2 has an `id` that a spreadsheet has"),
             ("_id,id_\n7,8\n", "has two columns named `id`"),
         ] {
             let error = cells(text, &["id"], true).unwrap_err();
             assert!(error.contains(problem), "{text:?}: {error}");
         }
+    }
+
+    #[test]
+    fn long_ids_are_refused_if_most_were_rounded() {
+        let ids = |step: u64| {
+            (0..40)
+                .fold("id\n1234567890123457\n".to_owned(), |text, n| format!("{text}{}\n", 2234567890123450 + n * step))
+        };
+        assert!(cells(&ids(7770), &["id"], true).unwrap_err().contains("rounded"));
+        assert_eq!(cells(&ids(7777), &["id"], true).unwrap().len(), 41);
     }
 
     #[test]
@@ -205,6 +237,11 @@ mod tests {
             ("Stale\r\n\r\nid;name\r\n1041;Ann\r\n\r\n2207;Bo\r\n", &["1041", "2207"]),
             ("id\n1\n2\n3\n", &["1", "2", "3"]),
             ("id\n1\n2\n3\n500\n", &["1", "2", "3", "500"]),
+            ("id,name\n1,Atlantic Records\n2,Colgate Total\n3,Average\n4,x\n", &["1", "2", "3", "4"]),
+            ("id,address\n7,\"1 High St\nLondon, UK\"\n", &["7"]),
+            ("id,name\r\r\n1041,Ann\r\r\n77,Bo\r\r\n", &["1041", "77"]),
+            ("id\nann\nbo42\ncy\ndi7\ned9\nflo\n", &["ann", "bo42", "cy", "di7", "ed9", "flo"]),
+            ("id\n0306406152\n080442957X\n0140449132\n", &["0306406152", "080442957X", "0140449132"]),
             ("_id,ID\n64f0,7\n", &["7"]),
             ("id,email,channel\n1041,ann@example.test,email\n", &["1041"]),
             ("id,first,last\n1041,Mei,Sum\n2207,Bo,Count\n", &["1041", "2207"]),
