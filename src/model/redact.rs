@@ -18,13 +18,15 @@ const SHORTEST_ANYWHERE: usize = 6;
 const PUBLIC_VARIABLES: [&str; 10] =
     ["LANG", "LANGUAGE", "LC_ALL", "TERM", "COLORTERM", "USER", "LOGNAME", "HOSTNAME", "TZ", "NO_PROXY"];
 
+const SECRET_WORDS: [&str; 7] = ["pat", "pass", "pw", "pwd", "pin", "otp", "dsn"];
+
 /// Whether the name of a variable, a header, a field or a flag says that its value is a secret.
 pub fn sounds_secret(name: &str) -> bool {
     const PARTS: [&str; 9] = ["key", "token", "secret", "passw", "credential", "auth", "cookie", "bearer", "signature"];
-    const WORDS: [&str; 6] = ["pat", "pass", "pw", "pin", "otp", "dsn"];
+
     let name = name.to_lowercase();
     PARTS.iter().any(|part| name.contains(part))
-        || name.split(|letter: char| !letter.is_alphanumeric()).any(|word| WORDS.contains(&word))
+        || name.split(|letter: char| !letter.is_alphanumeric()).any(|word| SECRET_WORDS.contains(&word))
 }
 
 /// Names with their separators removed, under which a request's content has a password or else a token.
@@ -43,6 +45,12 @@ fn has_ending(name: &str, endings: &str) -> bool {
 /// Like [`sounds_secret`] for a request's content, where a `keyword`, an `author` and `max_tokens` are none.
 pub fn names_secret(name: &str) -> bool {
     has_ending(name, PASSWORD_ENDINGS) || has_ending(name, TOKEN_ENDINGS)
+}
+
+/// The same for a flag or a header, by how it ends: `--api-key` and `--auth` are secrets, but not `--key-file`.
+pub fn names_secret_option(name: &str) -> bool {
+    let last = name.rsplit(['-', '_']).next().unwrap_or_default().to_lowercase();
+    names_secret(name) || SECRET_WORDS.contains(&&*last) || ["key", "auth", "bearer"].contains(&&*last)
 }
 
 /// Whether a word is one of those that stand before the secret in an `Authorization` value.
@@ -70,6 +78,13 @@ pub fn looks_like_token(value: &str) -> bool {
 pub fn holds_token(text: &str) -> bool {
     let is_made_up = |run: &str| run.len() >= 8 && run.contains(char::is_alphabetic) && !is_word(run);
     text.split(|letter: char| !letter.is_ascii_alphanumeric()).any(is_made_up)
+}
+
+/// What stands in `user:PASSWORD@`. A list of hosts, a JDBC URL and Go's DSNs are no URLs to a parser.
+pub fn passwords(text: &str) -> impl Iterator<Item = &str> {
+    static PASSWORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"//[^\s/:@]*:([^\s,]+)@|^[^\s/:@]*:([^\s/]+)@").expect("the pattern is valid"));
+    PASSWORD.captures_iter(text).filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str()))
 }
 
 /// The values that are named as secrets and could be, in JSON, GraphQL, XML, a form or a query. A `{{gap}}` could be.
@@ -116,16 +131,17 @@ impl Redactor {
 
     /// The value shows as `[$NAME]`, and so do the parts of it that a program may print alone.
     pub fn add_variable(&mut self, name: &str, value: &str) {
-        let is_setting = |text: &str| {
-            text.len() < 4 || ["true", "false", "none", "null"].iter().any(|word| text.eq_ignore_ascii_case(word))
-        };
-        if PUBLIC_VARIABLES.contains(&&*name.to_uppercase()) || (is_setting(value) && !sounds_secret(name)) {
+        let is_switch =
+            ["0", "1", "true", "false", "yes", "no", "on", "off", "none", "null"].contains(&&*value.to_lowercase());
+        if PUBLIC_VARIABLES.contains(&&*name.to_uppercase()) || is_switch || (value.len() < 4 && !sounds_secret(name)) {
             return;
         }
         let mask = format!("[${name}]");
         self.add_spellings(value, &mask);
-        let url = url::Url::parse(value).ok();
-        if let Some(password) = url.as_ref().and_then(url::Url::password) {
+
+        // Such as `user:PASSWORD`, but not `host:80`.
+        let is_pair = |(_, rest): &(&str, &str)| !value.contains([' ', '/']) && rest.contains(char::is_alphabetic);
+        for password in passwords(value).chain(value.split_once(':').filter(is_pair).map(|(_, rest)| rest)) {
             self.add_spellings(&percent_encoding::percent_decode_str(password).decode_utf8_lossy(), &mask);
         }
         // Lists, connection strings, URLs, JSON and PEM files all hold their secrets between such marks.
@@ -135,7 +151,7 @@ impl Redactor {
             if is_named_secret || (part.len() >= SHORTEST_ANYWHERE && (!is_word(part) || sounds_secret(name))) {
                 self.add_spellings(part, &mask);
             }
-            is_named_secret = is_word(part) && (sounds_secret(part) || part.eq_ignore_ascii_case("pwd"));
+            is_named_secret = is_word(part) && sounds_secret(part);
         }
     }
 
@@ -158,7 +174,7 @@ impl Redactor {
 
     pub fn text(&self, text: &str) -> String {
         static PASSWORD_IN_URL: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(://[^\s/:@]*):[^\s/@]+@").expect("the pattern is valid"));
+            LazyLock::new(|| Regex::new(r"(://[^\s/:@]*):[^\s/]+@").expect("the pattern is valid"));
         let build = || AhoCorasick::new(self.spellings.iter().map(|(spelling, _)| spelling)).ok();
         let Some(matcher) = self.matcher.get_or_init(build) else { return MASK.to_owned() };
         let is_edge = |neighbour: Option<char>| neighbour.is_none_or(|letter| !letter.is_alphanumeric());
@@ -227,8 +243,12 @@ mod tests {
 
     #[test]
     fn a_value_from_the_environment_is_masked_whatever_its_name() {
-        let variables = [("GH_PAT", "ghp_Zq82xk"), ("FOO", "hunter"), ("DB_PASSWORD", "x7"), ("CI", "true")];
-        assert_eq!(shown(&variables, "ghp_Zq82xk hunter x7 ax7 true"), "[$GH_PAT] [$FOO] [$DB_PASSWORD] ax7 true");
+        let variables =
+            [("GH_PAT", "ghp_Zq82xk"), ("FOO", "hunter"), ("DB_PASSWORD", "x7"), ("CI", "true"), ("AUTO_PIN", "0")];
+        assert_eq!(
+            shown(&variables, "ghp_Zq82xk hunter x7 ax7 true 1.0"),
+            "[$GH_PAT] [$FOO] [$DB_PASSWORD] ax7 true 1.0"
+        );
     }
 
     #[test]
@@ -237,6 +257,10 @@ mod tests {
             ("postgres://app:p%40ss@db.example.test/x", "p@ss"),
             ("https://hooks.example.test/T01/Zq84xkQm4Lr7?sig=Ab3dE6gH", "Zq84xkQm4Lr7"),
             ("host=db password=tiger", "tiger"),
+            ("mongodb://app:Sunshine99@a:27017,b:27017/x", "Sunshine99"),
+            ("jdbc:mysql://root:Sunshine99@db/x", "Sunshine99"),
+            ("admin:Sunshine99", "Sunshine99"),
+            ("root:tiger@tcp(db)/x", "tiger"),
             (r#"{"client_secret": "abcd"}"#, "abcd"),
             ("-----BEGIN KEY-----\nMIIEvQIBADANBg\n-----END KEY-----", "MIIEvQIBADANBg"),
         ] {

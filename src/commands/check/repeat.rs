@@ -2,9 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
 
 use crate::analysis::check::drill::NamedDrill;
-use crate::model::redact::{MASK, Redactor, holds_token, is_scheme, sounds_secret};
+use crate::model::redact::{MASK, Redactor, holds_token, is_scheme, names_secret_option, passwords, without_scheme};
 use crate::model::words::shell_word;
 use crate::net::target::Target;
 
@@ -28,8 +31,10 @@ pub fn command(arguments: &[OsString], drills: &[NamedDrill], mask: &Redactor) -
         }
     }
     let only = drills.iter().flat_map(|drill| ["--only".to_owned(), drill.to_string()]);
-    let words = shown.into_iter().chain(only).chain(without_secrets(program.iter().map(|word| &**word), mask));
-    words.fold("quotabench".to_owned(), |line, word| format!("{line} {}", shell_word(&word)))
+    let flags = [""].into_iter().chain(program.iter().map(|word| &**word));
+    let program = program.iter().zip(flags).map(|(word, flag)| argument(flag, word, mask));
+    let words = shown.into_iter().chain(only).map(|word| shell_word(&word)).chain(program);
+    words.fold("quotabench".to_owned(), |line, word| format!("{line} {word}"))
 }
 
 fn upstream(url: &str) -> String {
@@ -37,41 +42,71 @@ fn upstream(url: &str) -> String {
     url.parse().map_or(MASK.to_owned(), shown)
 }
 
-/// Anything that a request holds may be a secret, unless it is a `{{gap}}`.
+/// Anything that a request holds may be a secret.
 fn setting(assignment: &str, mask: &Redactor) -> String {
     let (field, value) = assignment.split_once('=').unwrap_or((assignment, ""));
     let is_sent = assignment.split(['.', '=', '{', ',', ' ']).any(|name| SENT_FIELDS.contains(&name));
-    match is_sent && value != "off" {
-        true if value.contains("{{") => without_secrets([assignment].into_iter(), mask).collect(),
-        true => format!("{field}={MASK}"),
-        false => format!("{field}={}", without_secrets([value].into_iter(), mask).collect::<String>()),
+    let is_plain = value == "off" || is_reference(value) || !(is_sent || is_secret("", value, mask));
+    if is_plain { assignment.to_owned() } else { format!("{field}={MASK}") }
+}
+
+/// One of the program's arguments, quoted for a shell. It is masked whole, since nothing shows where a secret ends.
+fn argument(before: &str, word: &str, mask: &Redactor) -> String {
+    let masked = mask.text(word);
+    let variable = masked.strip_prefix("[$").and_then(|name| name.strip_suffix(']'));
+    match (variable.filter(|name| std::env::var(name).is_ok_and(|value| value == word)), word.split_once('=')) {
+        _ if !is_secret(before, word, mask) => shell_word(word),
+        (Some(name), _) => format!("\"${name}\""),
+        (_, Some((flag, _))) if flag.starts_with("--") && !flag.contains(' ') => shell_word(&format!("{flag}={MASK}")),
+        _ => shell_word(MASK),
     }
 }
 
-/// Masks known secrets, what is made up as a token is, and whatever follows a flag or a name that sounds like a
-/// secret's. A variable's name is no secret, and nor is a file's.
-fn without_secrets<'a>(words: impl Iterator<Item = &'a str>, mask: &Redactor) -> impl Iterator<Item = String> {
-    let (mut is_value, mut is_port_or_password) = (false, false);
-    let mut piece = move |piece: &str| {
-        let text = piece.trim_end_matches(is_mark);
-        let is_scheme = is_scheme(text);
-        if text.is_empty() {
-            return piece.to_owned();
-        }
-        let is_named = (is_value && !is_scheme) || (is_port_or_password && text.parse::<u16>().is_err());
-        let is_hidden = ((is_named && !text.starts_with('-')) || (holds_token(text) && !Path::new(text).exists()))
-            && !text.starts_with(['$', '{'])
-            && !text.contains("[$");
-        let is_name = text.starts_with('-') || piece.ends_with(['=', ':']) || is_scheme;
-        is_value = is_name && (sounds_secret(text) || is_scheme || ["-u", "--user"].contains(&text));
-        is_port_or_password = text == "-p";
-        if is_hidden { format!("{MASK}{}", &piece[text.len()..]) } else { piece.to_owned() }
-    };
-    words.map(move |word| mask.text(word).split_inclusive(is_mark).map(&mut piece).collect())
+/// `$API_KEY` or `{{env.KEY}}`, which only name a secret.
+fn is_reference(value: &str) -> bool {
+    static REFERENCE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^(\$\{?[A-Z_][A-Z\d_]*\}?|\{\{[\w. ]+\}\})$").expect("the pattern is valid"));
+    REFERENCE.is_match(without_scheme(value))
 }
 
-fn is_mark(letter: char) -> bool {
-    letter.is_whitespace() || "=:&?\"'".contains(letter)
+/// By the flag `before` it, by a name inside it, or by its form. A script is one if any of its words is.
+fn is_secret(before: &str, word: &str, mask: &Redactor) -> bool {
+    static NAMED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"([\w-]+)\\?["']?\s*[:=]\s*\\?["']?"#).expect("the pattern is valid"));
+    let is_port = |text: &str| text.split(':').all(|part| part.parse::<u16>().is_ok());
+    let is_flags_value = match before {
+        "-u" | "--user" => word.contains(':') && !word.rsplit(':').next().is_some_and(is_reference),
+        "-p" => !is_port(word),
+        flag => flag.starts_with('-') && !flag.starts_with("--no-") && !flag.contains('=') && names_secret_option(flag),
+    };
+    let is_joined_password = word.strip_prefix("-p").is_some_and(|rest| {
+        !is_port(rest) && rest.contains(|letter: char| letter.is_ascii_digit() || letter.is_uppercase())
+    });
+    let has_named_value = NAMED.captures_iter(word).any(|found| {
+        let mut rest = word[found.get(0).map_or(0, |name| name.end())..].split([' ', '"', '\'', '&', ';', '\\']);
+        names_secret_option(&found[1])
+            && rest.find(|value| !is_scheme(value)).is_some_and(|value| !value.is_empty() && !is_reference(value))
+    });
+    let has_secret_word = || {
+        let words = shlex::split(word).filter(|words| words.len() > 1).unwrap_or_default();
+        words.windows(2).any(|pair| is_secret(&pair[0], &pair[1], mask))
+    };
+    let has_token = word.split([' ', '=']).any(|part| holds_token(part) && !is_file(part));
+    !Path::new(word).exists()
+        && !is_reference(word)
+        && (mask.text(word) != word
+            || (is_flags_value && !word.starts_with("--"))
+            || is_joined_password
+            || passwords(word).any(|password| !is_reference(password))
+            || has_named_value
+            || has_token
+            || has_secret_word())
+}
+
+/// One that is there, or is to be written.
+fn is_file(name: &str) -> bool {
+    let extension = Path::new(name).extension().and_then(|extension| extension.to_str());
+    Path::new(name).exists() || (!name.contains(':') && extension.is_some_and(|extension| extension.len() <= 5))
 }
 
 #[cfg(test)]
@@ -86,7 +121,7 @@ mod tests {
         assert_eq!(
             command(&words.map(OsString::from).collect::<Vec<_>>(), &drills, &Redactor::default()),
             "quotabench check a.toml --set api.rules.key-pause=off --only 'wait-60s:2:GET /a' -- run --token '[masked]' -H \
-             'Authorization: Bearer [masked]' 'https://a.test/?api_key=[masked]&n=1' '$KEY'"
+             '[masked]' '[masked]' '$KEY'"
         );
     }
 
@@ -99,6 +134,7 @@ mod tests {
             ("--upstream http://a.test/v1 --", "--upstream http://a.test/v1 --"),
             ("--set api.headers.X-Tenant=hush --", "--set 'api.headers.X-Tenant=[masked]' --"),
             ("--set=api.operations.a={query={t='hush'}} --", "--set 'api.operations.a=[masked]' --"),
+            ("--set api.headers={A='hush',B='{{uuid}}'} --", "--set 'api.headers=[masked]' --"),
             ("--set api.headers.X-Key={{env.K}} --", "--set 'api.headers.X-Key={{env.K}}' --"),
             (
                 "--set keys.main.env=KEY --set api.catalog.path=off --",
@@ -116,10 +152,34 @@ mod tests {
     }
 
     #[test]
-    fn a_secret_is_masked_after_any_scheme() {
-        for scheme in ["Bearer", "basic", "Token", "ApiKey"] {
-            let words = ["check", "--", "curl", "-H", &format!("Authorization: {scheme} hush")].map(OsString::from);
-            assert!(command(&words, &[], &Redactor::default()).ends_with(&format!("{scheme} [masked]'")), "{scheme}");
+    fn a_programs_argument_is_masked_whole_or_left_to_be_run() {
+        let shown = |line: &str| {
+            let words = ["--".to_owned()].into_iter().chain(shlex::split(line).unwrap());
+            command(&words.map(OsString::from).collect::<Vec<_>>(), &[], &Redactor::default())
+        };
+        for line in [
+            "curl -u admin:hush",
+            "sync --password 'a long hush'",
+            "sync --pwd=a&hush",
+            "sync --password '$hush'",
+            "mysql -phush2",
+            "env MYSQL_PWD=hush sync",
+            "curl -H 'Cookie: a=b; sid=hush'",
+            "curl -H 'Authorization: ApiKey hush'",
+            r#"curl -d '{"password": "hush"}'"#,
+            "sync postgres://app:p@hush@db",
+            "sync postgres://app:a/hush@db",
+            "sync app:hush@tcp/db",
+            "sh -c 'sync --token hush'",
+        ] {
+            assert!(shown(line).contains(MASK) && !shown(line).contains("hush"), "{}", shown(line));
+        }
+        for line in [
+            "python3 -u sync.py --max-tokens 500 --author ann --key-file a.toml --key-env API_KEY --no-auth basic",
+            "sync --out out/export20270104.csv -parallel -p 8080:80",
+            r#"sh -c 'curl -H "Authorization: Bearer $API_KEY" "$API_URL/a?api_key=${API_KEY}&n=1"'"#,
+        ] {
+            assert_eq!(shlex::split(&shown(line)).unwrap()[2..], shlex::split(line).unwrap());
         }
     }
 }
