@@ -64,7 +64,9 @@ fn entries(body: &[u8], catalog: &Catalog, policy: &Policy) -> Result<Option<Vec
     let entries = catalog.read(&json);
     let listed: foldhash::HashSet<_> = entries.iter().flatten().map(|(name, _)| name).collect();
     match policy.operations.iter().map(|one| &one.name).find(|name| !listed.contains(name) && mentions(&json, name)) {
-        None if entries.is_none() && reports_failure(&json) => Err("the answer reports an error".to_owned()),
+        None if listed.is_empty() && (json.is_string() || reports_failure(&json)) => {
+            Err("the answer reports an error".to_owned())
+        }
         None => Ok(entries),
         Some(name) => {
             Err(format!("the answer names {name}, but not where `api.catalog.list` and `api.catalog.name` point"))
@@ -74,16 +76,23 @@ fn entries(body: &[u8], catalog: &Catalog, policy: &Policy) -> Result<Option<Vec
 
 /// Some APIs say so under a 200. A stub that answers every path alike says nothing, and has no catalog.
 fn reports_failure(json: &Value) -> bool {
-    let is_said = |value: &Value| !["null", "false", "0", "[]", "{}", "\"\""].contains(&&*value.to_string());
-    json.as_object().into_iter().flatten().any(|(field, value)| match &*field.to_lowercase() {
-        "ok" | "success" | "successful" => !is_said(value),
-        "status" | "result" | "code" => {
-            !["ok", "success", "200", "0", "true"].contains(&value.to_string().to_lowercase().trim_matches('"'))
-                && !value.is_object()
-                && !value.is_array()
+    let Value::Object(fields) = json else { return json.as_array().into_iter().flatten().any(reports_failure) };
+    let (mut has_remark, mut says_success) = (false, false);
+    for (field, value) in fields {
+        let (field, text) = (field.to_lowercase(), value.to_string().to_lowercase());
+        let (text, is_empty) = (text.trim_matches('"'), ["null", "false", "0", "[]", "{}", "\"\""].contains(&&*text));
+        let is_error = field.contains("error") || ["err", "errcode", "errno", "fault", "exception"].contains(&&*field);
+        let is_status = field.starts_with("status") || ["code", "result", "type"].contains(&&*field);
+        let is_ok = field == "ok" || field.contains("success");
+        let is_failure =
+            text.starts_with("err") || text.starts_with("fail") || text.parse().is_ok_and(|code: u32| code >= 400);
+        if (is_error && !is_empty) || (is_ok && is_empty) || (is_status && is_failure) || reports_failure(value) {
+            return true;
         }
-        field => (field.starts_with("err") || ["message", "detail", "fault"].contains(&field)) && is_said(value),
-    })
+        has_remark |= ["message", "msg", "detail"].contains(&&*field) && !is_empty;
+        says_success |= is_ok || ["ok", "success"].contains(&text) || (is_status && ["0", "200"].contains(&text));
+    }
+    has_remark && !says_success
 }
 
 fn mentions(json: &Value, name: &str) -> bool {
@@ -92,5 +101,37 @@ fn mentions(json: &Value, name: &str) -> bool {
         Value::Array(items) => items.iter().any(|item| mentions(item, name)),
         Value::Object(fields) => fields.iter().any(|(field, value)| field == name || mentions(value, name)),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::scenario;
+
+    #[test]
+    fn an_error_under_a_200_is_no_absent_catalog_but_a_stubs_success_is() {
+        let policy = scenario::load("partner", &[]).unwrap().policy;
+        let read = |body: &str| entries(body.as_bytes(), policy.wire.catalog.as_ref().unwrap(), &policy);
+        for body in [
+            r#"{"operations":[],"error":"timeout"}"#,
+            r#"{"ok":false}"#,
+            r#"[{"errorCode":"INVALID_SESSION"}]"#,
+            r#"{"meta":{"code":500}}"#,
+            r#"{"status":"FAILED"}"#,
+            r#"{"message":"down for maintenance"}"#,
+            r#""Internal error""#,
+        ] {
+            assert_eq!(read(body), Err("the answer reports an error".to_owned()), "{body}");
+        }
+        for body in [
+            "{}",
+            r#"{"message":"ok"}"#,
+            r#"{"success":true,"message":"done","errors":[]}"#,
+            r#"{"errcode":0,"errmsg":"ok"}"#,
+            r#"{"id":1,"status":"active"}"#,
+        ] {
+            assert_eq!(read(body), Ok(None), "{body}");
+        }
     }
 }
