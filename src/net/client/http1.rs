@@ -34,40 +34,58 @@ const TO_RESET: Span = Span::from_millis(10);
 #[derive(Default)]
 pub struct IdleConnections {
     connections: RefCell<VecDeque<Box<Http1Connection>>>,
-    /// After how long the server closes an idle connection, once it has said or shown that.
-    closes_after: Cell<Option<Span>>,
-    /// The longest that a connection was idle, and then gave an answer.
-    stayed_open: Cell<Span>,
+    /// How long the server keeps an idle connection at least, by what it has said or shown.
+    stays_open: Cell<Option<Span>>,
 }
 
 impl IdleConnections {
-    pub fn take(&self) -> Option<Box<Http1Connection>> {
-        let mut connections = self.connections.borrow_mut();
-        while let Some(mut connection) = connections.pop_back() {
-            connection.idled = Some(clock::now() - connection.idle_since);
-            // Anything to read now is the server closing it.
-            if connection.idled <= Some(self.longest_idle())
-                && connection.poll_fill(&mut Context::from_waker(Waker::noop())).is_pending()
-            {
-                return Some(connection);
+    /// A write that races the server's closing cannot be sent again, so a connection is used only after an idle
+    /// time that is well short of one that another has outlasted.
+    pub fn take(self: &Rc<Self>) -> Option<Box<Http1Connection>> {
+        loop {
+            let mut newest = self.connections.borrow_mut().pop_back()?;
+            let idled = clock::now() - newest.idle_since;
+            if idled > LONGEST_IDLE || !newest.is_open() {
+                continue;
             }
+            if !self.is_safe(idled) {
+                self.learn();
+            }
+            if self.is_safe(idled) {
+                newest.idled = Some(idled);
+                return Some(newest);
+            }
+            self.connections.borrow_mut().push_back(newest);
+            self.connections.borrow_mut().truncate(1);
+            let pool = Rc::downgrade(self);
+            tokio::task::spawn_local(async move {
+                tokio::time::sleep(idled.scaled(0.4).into()).await;
+                pool.upgrade().inspect(|pool| pool.learn());
+            });
+            return None;
         }
-        None
     }
 
     pub fn clear(&self) {
         self.connections.borrow_mut().clear();
     }
 
-    /// Well short of the server's limit, since a write that races the closing cannot always be sent again.
-    fn longest_idle(&self) -> Span {
-        self.closes_after.get().map_or(LONGEST_IDLE, |limit| limit.scaled(0.75).min(LONGEST_IDLE))
+    fn is_safe(&self, idled: Span) -> bool {
+        idled <= self.stays_open.get().unwrap_or_default().max(SHORTEST_IDLE_LIMIT).scaled(0.75)
+    }
+
+    /// Notes how long the oldest connection has stayed open.
+    fn learn(&self) {
+        let mut connections = self.connections.borrow_mut();
+        while connections.pop_front_if(|oldest| !oldest.is_open()).is_some() {}
+        let outlasted = connections.front().map(|oldest| clock::now() - oldest.idle_since);
+        self.stays_open.update(|known| known.max(outlasted));
     }
 
     fn put(&self, mut connection: Box<Http1Connection>) {
         if connection.is_reusable && connection.input.is_empty() {
             let (now, mut connections) = (clock::now(), self.connections.borrow_mut());
-            connections.pop_front_if(|oldest| now - oldest.idle_since > LONGEST_IDLE);
+            connections.pop_front_if(|oldest| now - oldest.idle_since > LONGEST_IDLE * 2);
             connection.idle_since = now;
             connections.push_back(connection);
         }
@@ -113,10 +131,8 @@ impl Http1Connection {
         self.is_reusable &= written == self.output.len();
         self.output.clear();
         self.output.shrink_to(READ_BYTES);
-        match self.idled {
-            Some(idled) => idle.stayed_open.update(|longest| longest.max(idled)),
-            None if idle.closes_after.get().is_none() => idle.closes_after.set(announced_idle_limit(head.headers())),
-            None => {}
+        if self.idled.is_none() && idle.stays_open.get().is_none() {
+            idle.stays_open.set(announced_idle_limit(head.headers()));
         }
         let body = match head.body().answer_framing(request.method(), head.status()).ok_or(Fault::Malformed)? {
             Framing::Length(length) if length <= self.input.len() as u64 => {
@@ -156,6 +172,11 @@ impl Http1Connection {
         }
     }
 
+    /// Anything to read on an idle connection is the server closing it.
+    fn is_open(&mut self) -> bool {
+        self.poll_fill(&mut Context::from_waker(Waker::noop())).is_pending()
+    }
+
     /// Zero at the end of the stream.
     fn poll_fill(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
         poll_fill(&mut self.stream, &mut self.input, context)
@@ -182,25 +203,19 @@ impl Http1Connection {
         Ok(Some(head))
     }
 
-    /// Tells a race with the closing of an idle connection from a dropped request, by what TCP shows. Behind
-    /// a relay it shows nothing, and the sign is that no connection was idle for much longer and stayed open.
+    /// Tells a race with the closing of an idle connection from a dropped request, by what TCP shows.
     async fn why_closed(&self, method: &Method, written: usize, was_reset: bool, idle: &IdleConnections) -> Unanswered {
-        let (Some(idled), socket) = (self.idled, socket(&self.stream)) else {
-            // This server drops requests in any case, so an earlier drop said nothing of its limit.
-            idle.closes_after.set(None);
-            return Fault::Dropped.into();
-        };
+        let (Some(idled), socket) = (self.idled, socket(&self.stream)) else { return Fault::Dropped.into() };
         // A FIN acknowledges all that had arrived. A reset proves nothing, since it acknowledges nothing.
         let closed_first = written == 0 || (!was_reset && sys::unacknowledged_bytes(socket) >= written);
         let was_unread = closed_first || was_reset || {
             tokio::time::sleep(TO_RESET.into()).await;
             socket.take_error().is_ok_and(|error| error.is_some())
         };
-        let met_limit = idled >= SHORTEST_IDLE_LIMIT && (was_unread || idled >= idle.stayed_open.get().scaled(0.9));
-        if met_limit {
-            idle.closes_after.set(Some(idled));
+        if was_unread {
+            idle.stays_open.set(Some(idled));
         }
-        match (closed_first, was_unread || met_limit || method.is_safe()) {
+        match (closed_first, was_unread || method.is_safe()) {
             (true, _) => Unanswered::NotTaken,
             (false, true) => Fault::Closed.into(),
             (false, false) => Fault::Dropped.into(),

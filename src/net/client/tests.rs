@@ -43,10 +43,21 @@ impl RawServer {
 
     /// What `count` requests in a row come to, and how many the server read.
     fn ask(&self, method: &str, count: usize, timeout: Span) -> (Vec<Result<String, Fault>>, usize) {
-        self.ask_every(Span::from_millis(30), method, count, timeout)
+        // The runtime does not run meanwhile, so it cannot notice a closing before the next request.
+        self.ask_with(async || std::thread::sleep(Span::from_millis(15).into()), method, count, timeout)
     }
 
-    fn ask_every(&self, gap: Span, method: &str, count: usize, timeout: Span) -> (Vec<Result<String, Fault>>, usize) {
+    fn ask_every(&self, gap: Span, method: &str, count: usize) -> (Vec<Result<String, Fault>>, usize) {
+        self.ask_with(async || tokio::time::sleep(gap.into()).await, method, count, Span::MINUTE)
+    }
+
+    fn ask_with(
+        &self,
+        wait: impl AsyncFn(),
+        method: &str,
+        count: usize,
+        timeout: Span,
+    ) -> (Vec<Result<String, Fault>>, usize) {
         let client = HttpClient::new(Connector::new(&self.url.parse().unwrap(), &ConnectOptions::default()).unwrap());
         let request = http::Request::builder().method(method).header("host", "stub").body(Bytes::from("{}")).unwrap();
         let mut answers = Vec::new();
@@ -54,8 +65,7 @@ impl RawServer {
             for _ in 0..count {
                 let answer = client.exchange(&request, BodyLimits { most: 1 << 20, keep: 8 }, timeout).await;
                 answers.push(answer.map(|answer| format!("{} {}", answer.status, answer.body.escape_ascii())));
-                // The runtime does not run meanwhile, so it cannot notice a closing before the next request.
-                std::thread::sleep(gap.into());
+                wait().await;
             }
         });
         (answers, self.requests.load(SeqCst))
@@ -159,16 +169,31 @@ fn a_request_that_the_server_may_have_taken_is_not_sent_again() {
         stream.shutdown(Shutdown::Read).unwrap();
     });
     let after_one = |fault| vec![Ok("200 ok".to_owned()), Err(fault)];
-    assert_eq!(reads_and_closes().ask_every(Span::ZERO, "POST", 2, Span::MINUTE), (after_one(Fault::Dropped), 2));
-    assert_eq!(reads_and_closes().ask("GET", 2, Span::MINUTE), (after_one(Fault::Closed), 2));
-    assert_eq!(leaves_unread.ask("POST", 2, Span::MINUTE), (after_one(Fault::Closed), 1));
+    assert_eq!(reads_and_closes().ask_every(Span::ZERO, "POST", 2), (after_one(Fault::Dropped), 2));
+    assert_eq!(reads_and_closes().ask_every(Span::ZERO, "GET", 2), (after_one(Fault::Closed), 2));
+    assert_eq!(leaves_unread.ask_every(Span::ZERO, "POST", 2), (after_one(Fault::Closed), 1));
 }
 
 #[test]
-fn a_closing_that_a_relay_hides_is_a_race() {
-    let server = RawServer::new(|stream, read| assert!(read(stream) && stream.write_all(OK).is_ok() && read(stream)));
-    let answers = server.ask_every(SHORTEST_IDLE_LIMIT * 2, "POST", 2, Span::MINUTE);
-    assert_eq!(answers, (vec![Ok("200 ok".to_owned()), Err(Fault::Closed)], 2));
+fn a_connection_is_used_again_only_after_an_idle_time_that_another_outlasted() {
+    // Behind a relay, a request that meets the closing is taken and never answered.
+    let limit = SHORTEST_IDLE_LIMIT * 2;
+    let closes = RawServer::new(move |stream, read| {
+        stream.set_read_timeout(Some(limit.scaled(1.1).into())).unwrap();
+        assert!(read(stream) && stream.write_all(OK).is_ok());
+        read(stream);
+    });
+    assert_eq!(closes.ask_every(limit, "POST", 4), (vec![Ok("200 ok".to_owned()); 4], 4));
+    let counts = RawServer::new(|stream, read| {
+        for answered in 1.. {
+            let answer = format!("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n{answered}");
+            if !(read(stream) && stream.write_all(answer.as_bytes()).is_ok()) {
+                break;
+            }
+        }
+    });
+    let (answers, _) = counts.ask_every(limit, "POST", 6);
+    assert!(answers.iter().flatten().any(|answer| answer != "200 1"), "{answers:?}");
 }
 
 #[test]
