@@ -121,10 +121,10 @@ impl Forwarder {
         let Some(text) = str::from_utf8(&body).ok().filter(|text| text.contains(self.target().authority())) else {
             return;
         };
-        let theirs = format!("{}{}", self.target(), split_query(&self.target().path_to("/")).0);
-        let ours = format!("{}/", origin(asked));
+        let theirs = format!("{}{}", self.target(), split_query(&self.target().path_to("/")).0.trim_end_matches('/'));
+        let ours = origin(asked);
         // PHP escapes each slash in JSON.
-        let moved = text.replace(&theirs, &ours).replace(&theirs.replace('/', "\\/"), &ours.replace('/', "\\/"));
+        let moved = rebased(&rebased(text, &theirs, &ours), &theirs.replace('/', "\\/"), &ours.replace('/', "\\/"));
         if moved != text {
             for name in DESCRIBE_BYTES {
                 answer.headers_mut().remove(name);
@@ -132,6 +132,15 @@ impl Forwarder {
             *answer.body_mut() = moved.into();
         }
     }
+}
+
+/// Replaces a base URL, but not where it only begins another, as `/v1` begins `/v12`.
+fn rebased(text: &str, from: &str, to: &str) -> String {
+    let mut parts = text.split(from);
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |done, rest| {
+        done + if rest.starts_with(['/', '\\', '?', '#', '"', '\'', '<']) { to } else { from } + rest
+    })
 }
 
 fn climbs(path: &str) -> bool {

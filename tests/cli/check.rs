@@ -190,13 +190,14 @@ fn an_upstream_gets_writes_only_with_consent_and_gets_the_real_key() {
 fn an_upstreams_urls_in_a_body_lead_back_to_the_mock() {
     let stub = Stub::new(|request, _| {
         let host = request.header("host").unwrap();
-        let body = format!(r#"["http://{host}/v1/a?p=2","http:\/\/{host}\/v1\/b","http://{host}/v12/c"]"#);
+        let body =
+            format!(r#"["http://{host}/v1/a?p=2","http:\/\/{host}\/v1\/b","http://{host}/v1","http://{host}/v12/c"]"#);
         let kind = if request.target().ends_with("file") { "application/octet-stream" } else { "application/hal+JSON" };
         reply(200, &format!("Content-Type: {kind}\r\n"), &body)
     });
     let home = Home::with_scenario("[api]\nlimits.all.rate = '100/s'");
     let (_mock, url) = home.mock(&format!("scenario.toml --upstream {}/v1", stub.url));
-    let expected = format!(r#"["http://mock/a?p=2","http:\/\/mock\/b","{}/v12/c"]"#, stub.url);
+    let expected = format!(r#"["http://mock/a?p=2","http:\/\/mock\/b","http://mock","{}/v12/c"]"#, stub.url);
     assert_eq!(send(&url, "GET /list", "k", "").body, expected);
     assert!(!send(&url, "GET /file", "k", "").body.contains("mock"));
 }
