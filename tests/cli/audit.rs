@@ -272,3 +272,13 @@ fn a_log_that_cannot_be_read_leaves_nothing_behind() {
         assert!(!home.path("out").exists());
     }
 }
+
+#[test]
+fn a_named_status_in_another_field_keeps_an_audit_from_passing() {
+    let home = Home::new();
+    let line =
+        |upstream| format!("{{\"time\":1799834400,\"path\":\"/a\",\"status\":200,\"upstream_status\":{upstream}}}\n");
+    home.write("log.jsonl", line(200) + &line(403));
+    home.run("audit log.jsonl --status 403").exits(3).says("403 in another field");
+    home.run("audit log.jsonl --status 503").exits(0);
+}

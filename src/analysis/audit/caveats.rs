@@ -20,6 +20,8 @@ pub struct Caveats {
     pub is_status_given: bool,
     /// The status of answers that ask to wait, or speak of a limit.
     pub suspect_status: Option<u16>,
+    /// The policy's status, where another field of such an answer has it.
+    pub hidden_status: Option<u16>,
     /// An error status whose answers a limit accounts for.
     pub likely_status: Option<u16>,
     /// The policy knows some answers by a header or a body that the log lacks.
@@ -107,6 +109,10 @@ fn hidden_refusals(summary: &Summary, files: &[LogFile], caveats: Caveats) -> Ve
              if not, pass --status with the status that the limiter refuses with."
         )
     });
+    let hidden = caveats.hidden_status.map(|status| {
+ format!("Some answers have the status {status} in another field, such as an upstream's. Name that field with --column status=NAME.")
+ });
+    let by_words = hidden.or(by_words);
     let unclear = files.iter().find_map(|file| Some((file, file.first_unclear?))).map(|(file, line)| {
         format!(
             "{} with no status may stand for a refusal, first line {line} of {}. If the status is in another field, \

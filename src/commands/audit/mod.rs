@@ -100,6 +100,7 @@ fn explain(request: &AuditRequest, read: ReadLog, invocation: &Invocation) -> Re
         shows_keys: log.shows_keys,
         is_status_given: request.status.is_some(),
         suspect_status: log.suspect_status,
+        hidden_status: log.hidden_status,
         likely_status: basis.likely_status,
         lacks_details: log.may_miss_refusals,
         is_part: log.shortfall.is_some(),

@@ -32,6 +32,8 @@ pub struct RefusalDoubts<'a> {
     writer: Writer,
     /// The status of the first answer that is no refusal by the policy, but looks like one.
     pub suspect_status: Option<u16>,
+    /// The policy's status, where another field of such an answer has it.
+    pub hidden_status: Option<u16>,
     unclear: CountedLines,
     /// How many records name a request but have no status, and whether one came before any request.
     statusless: u64,
@@ -46,6 +48,7 @@ impl<'a> RefusalDoubts<'a> {
             wire,
             writer,
             suspect_status: None,
+            hidden_status: None,
             unclear: CountedLines::default(),
             statusless: 0,
             starts_statusless: false,
@@ -56,6 +59,9 @@ impl<'a> RefusalDoubts<'a> {
     /// `record` and `row` were read from `text`.
     #[inline]
     pub fn observe_request(&mut self, record: &Record, text: &str, row: &Row) {
+        if matches!(row.attempt.outcome, Outcome::Success | Outcome::Failed) {
+            self.hidden_status = self.hidden_status.or(record.hidden_refusal(self.wire, row.attempt.status));
+        }
         if row.attempt.status.is_none() && self.writer != Writer::Quotabench {
             // A status of 0 says that there was no answer, but an empty one says nothing.
             if !record.is_filled(LogField::Status) || mentions::speaks_of_refusal(text, self.wire.status) {

@@ -112,6 +112,7 @@ pub struct Reader<'a> {
     shows_keys: bool,
     may_miss_refusals: bool,
     suspect_status: Option<u16>,
+    hidden_status: Option<u16>,
     assumptions: IndexSet<String>,
     warnings: IndexSet<String>,
 }
@@ -130,6 +131,8 @@ pub struct Log {
     pub may_miss_refusals: bool,
     /// The status of answers that the policy takes for no refusals, but that ask to wait or speak of a limit.
     pub suspect_status: Option<u16>,
+    /// The policy's status, where another field of such an answer has it.
+    pub hidden_status: Option<u16>,
     /// Set if an export says that it lacks some of the log.
     pub shortfall: Option<String>,
     pub rows: SortedRows,
@@ -173,6 +176,7 @@ impl<'a> Reader<'a> {
             shows_keys: false,
             may_miss_refusals: false,
             suspect_status: None,
+            hidden_status: None,
             assumptions: IndexSet::new(),
             warnings: IndexSet::new(),
         }
@@ -210,6 +214,7 @@ impl<'a> Reader<'a> {
         self.shows_keys |= intake.rows.has_keys;
         self.may_miss_refusals |= intake.rows.answers.may_miss_refusals();
         self.suspect_status = self.suspect_status.or(intake.doubts.suspect_status);
+        self.hidden_status = self.hidden_status.or(intake.doubts.hidden_status);
         self.assumptions.extend(intake.rows.assumptions(intake.file.requests > 0));
         self.warnings.extend(intake.rows.answers.missing_details().map(str::to_owned));
         let file = intake.file;
@@ -238,6 +243,7 @@ impl<'a> Reader<'a> {
             shows_keys: self.shows_keys,
             may_miss_refusals: self.may_miss_refusals,
             suspect_status: self.suspect_status,
+            hidden_status: self.hidden_status,
             shortfall: pages.shortfall(),
             rows: SortedRows { spool, jobs, may_be_ends: self.may_be_ends },
         })

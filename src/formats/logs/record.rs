@@ -117,7 +117,7 @@ impl Record {
 
     /// Takes one status or a list in any notation: nginx's `502, 200` or Splunk's `["200","429"]`.
     pub fn note_statuses(&mut self, list: &str) {
-        for digits in list.as_bytes().split(|byte| !byte.is_ascii_digit()) {
+        for digits in list.as_bytes().split(|byte| !byte.is_ascii_digit() && *byte != b'/') {
             self.error_statuses.extend(three_digit_status(digits).filter(|&status| status >= 300));
         }
     }
@@ -126,8 +126,16 @@ impl Record {
     #[inline]
     pub fn hints_at_refusal(&self, wire: &Wire, own: Option<u16>) -> bool {
         // A 429 has no other meaning, whatever the policy says.
-        let is_refusal = |&status: &u16| status == 429 || (Some(status) != own && wire.is_refusal_alone(status));
-        self.is_rpc_exhausted || self.error_statuses.iter().any(is_refusal)
+        self.is_rpc_exhausted || self.error_statuses.contains(&429) || self.hidden_refusal(wire, own).is_some()
+    }
+
+    /// The policy's own status of refusal, other than 429, in a field that is not the row's status.
+    #[inline]
+    pub fn hidden_refusal(&self, wire: &Wire, own: Option<u16>) -> Option<u16> {
+        self.error_statuses
+            .iter()
+            .copied()
+            .find(|&status| status != 429 && Some(status) != own && wire.is_refusal_alone(status))
     }
 
     /// Whether the text at `place` is now the field's.
