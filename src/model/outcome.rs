@@ -48,7 +48,7 @@ impl Fault {
             }
             Self::Connect => "no connection could be made; check the target's host and port, and that the server is up",
             Self::Tls => {
-                "the TLS handshake failed; the certificate may have expired, be for another name, or come from an authority that must be given with --ca"
+                "the TLS handshake failed; the certificate may have expired, lack this host as a subjectAltName, or come from an authority that must be given with --ca"
             }
             Self::Timeout => "no complete answer came within `timeout`",
             Self::Dropped => "the server closed the connection without answering",

@@ -75,23 +75,30 @@ pub fn connector(ca: Option<&Certificates>, protocols: &[&[u8]]) -> anyhow::Resu
 }
 
 /// rustls lets any root vouch for others, even one that says that it is no authority. It reads that mark only in
-/// a server's certificate, and gives `Other` for an authority's, as for one of version 1, which has no marks.
+/// a server's certificate, and gives `Other` for an authority's. Version 1 has no marks, and is one if self-signed.
 fn is_authority(certificate: &CertificateDer<'_>) -> bool {
-    let as_server = ParsedCertificate::try_from(certificate).and_then(|parsed| {
-        verify_server_cert_signed_by_trust_anchor(&parsed, &RootCertStore::empty(), &[], UnixTime::now(), &[])
-    });
+    let Ok(parsed) = ParsedCertificate::try_from(certificate) else {
+        return memchr::memmem::find_iter(certificate, &subject(certificate)).count() > 1;
+    };
+    let as_server =
+        verify_server_cert_signed_by_trust_anchor(&parsed, &RootCertStore::empty(), &[], UnixTime::now(), &[]);
     matches!(as_server, Err(InvalidCertificate(CertificateError::Other(_))))
+}
+
+/// In DER.
+fn subject(certificate: &CertificateDer<'_>) -> Vec<u8> {
+    roots([certificate.clone().into_owned()]).roots.pop().map_or(Vec::new(), |root| root.subject.to_vec())
 }
 
 /// `openssl req -subj /CN=NAME` puts the name there alone, and curl accepts that.
 fn has_common_name(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
     const COMMON_NAME: [u8; 5] = [6, 3, 0x55, 4, 3];
     let name = name.to_str();
-    roots([certificate.clone().into_owned()]).roots.iter().any(|root| {
-        root.subject.windows(COMMON_NAME.len() + 2 + name.len()).filter_map(|part| part.strip_prefix(&COMMON_NAME)).any(
-            |value| matches!(value, [_, length, text @ ..] if usize::from(*length) == name.len() && text.eq_ignore_ascii_case(name.as_bytes())),
-        )
-    })
+    let is_name = |value: &[u8]| matches!(value, [_, length, text @ ..] if usize::from(*length) == name.len() && text.eq_ignore_ascii_case(name.as_bytes()));
+    subject(certificate)
+        .windows(COMMON_NAME.len() + 2 + name.len())
+        .filter_map(|part| part.strip_prefix(&COMMON_NAME))
+        .any(is_name)
 }
 
 /// The usual checks, but a server may also show the very certificate that the user gave. OpenSSL marks a
