@@ -54,10 +54,12 @@ impl PauseWatch {
     /// Takes the blame for what went wrong, if there was a pause that could have caused it.
     pub fn excuse(&self, summary: &mut Summary) {
         self.beat();
-        // A check drops connections on purpose.
         let has_errors = summary.total.attempts.errors > 0 || summary.statuses.contains_key("502");
-        let went_wrong =
-            summary.conclusion() == Conclusion::Failed || (has_errors && summary.command != Command::Check);
+        let went_wrong = match summary.command {
+            // It drops connections on purpose, and its program may have timed out meanwhile.
+            Command::Check => summary.conclusion() != Conclusion::Held,
+            _ => summary.conclusion() == Conclusion::Failed || has_errors,
+        };
         // A check's timeline is in its program's time, and that runs all along.
         let met_traffic = |&&(from, to): &&(Time, Time)| {
             summary.command == Command::Check

@@ -199,14 +199,14 @@ fn forecast(setup: &CheckSetup, schedule: &Schedule, round: &[RunPlan], width: u
     let lengths = || round.iter().filter(|plan| !plan.is_virtual).map(|plan| schedule.real_length(plan));
     let all = lengths().sum::<Span>().scaled(1.0 / width as f64);
     let length = Span::from_secs(lengths().fold(all, Span::max).ceil_secs());
-    let reach = DrillBounds::new(&setup.context.options, false);
+    let bounds = DrillBounds::new(&setup.context.options, false);
     format!(
         "On the real clock, the next {} will take about {}{}. A late answer is held for {}, and endless refusals let up after {}.",
         counted(lengths().count() as u64, "run"),
         length.in_words(),
         if width == 1 && round.len() > 1 { "; --parallel shortens that" } else { "" },
-        reach.late_answer.in_words(),
-        reach.endless.in_words(),
+        bounds.late_answer.in_words(),
+        bounds.endless.in_words(),
     )
 }
 

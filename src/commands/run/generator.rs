@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use http::header::RETRY_AFTER;
 
+use super::pauses::OwnPauses;
 use super::reader::AnswerReader;
 use super::requests::Requests;
 use super::send_order::SendOrder;
@@ -41,7 +42,7 @@ pub struct Generator {
     order: SendOrder,
     /// Values of `Retry-After` that were unreadable or absurd.
     pub odd_waits: BTreeSet<String>,
-    pub longest_pause: Span,
+    pub pauses: OwnPauses,
     /// The rows whose deletes succeeded.
     pub deleted: Vec<(OperationId, u64)>,
     /// By operation: whether it deletes rows of a file.
@@ -67,7 +68,7 @@ impl Generator {
             is_mock,
             order: SendOrder::default(),
             odd_waits: BTreeSet::new(),
-            longest_pause: Span::ZERO,
+            pauses: OwnPauses::default(),
             deleted: Vec::new(),
         }
     }
@@ -121,6 +122,7 @@ impl Generator {
         if outcome == Outcome::Success && self.deletes_rows[call.operation.index()] {
             self.deleted.push((call.operation, self.requests.number(call)));
         }
+        self.pauses.answered(dispatch.sent, outcome);
         self.client.answered(&dispatch, &attempt);
         // A plan has no headers, and the embedded mock is to behave as the plan does.
         if !self.is_mock {

@@ -5,6 +5,7 @@ mod early_login;
 mod generator;
 mod kinds;
 mod leftovers;
+mod pauses;
 mod pipeline;
 mod reader;
 mod requests;

@@ -146,7 +146,7 @@ pub async fn drive(
         let late = now - state.alarm_at.max(state.generator.recording.stats.start());
         if late > HEARTBEAT {
             // The pause may have begun at any time since the wake-up before.
-            state.generator.longest_pause = state.generator.longest_pause.max(late + HEARTBEAT);
+            state.generator.pauses.ended(late + HEARTBEAT, now);
         }
         if is_stopped {
             state.generator.client.stop(now);

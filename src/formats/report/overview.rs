@@ -80,7 +80,8 @@ fn answer(summary: &Summary) -> String {
 
 /// The first sentence of the first broken rule's fix.
 fn next_step(summary: &Summary) -> Option<String> {
-    let fix = summary.broken_rules().find_map(|rule| summary.verdicts.get(&rule)?.fix.as_deref())?;
+    let mut broken = summary.broken_rules().filter(|_| !summary.blames_pause());
+    let fix = broken.find_map(|rule| summary.verdicts.get(&rule)?.fix.as_deref())?;
     let mut step = fix.split_inclusive(". ").next()?.trim_end().to_owned();
     step.get_mut(..1)?.make_ascii_lowercase();
     Some(step)

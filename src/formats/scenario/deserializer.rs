@@ -71,7 +71,8 @@ impl Error for ReadError {
     fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
         let masked = match found {
             Unexpected::Str(_) => Some("text"),
-            Unexpected::Signed(_) | Unexpected::Float(_) => Some("a number"),
+            Unexpected::Signed(_) => Some("a number"),
+            Unexpected::Float(_) => Some("a fraction"),
             _ => None,
         };
         let is_table = found == Unexpected::Map;

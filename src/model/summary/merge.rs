@@ -36,6 +36,7 @@ impl Summary {
         self.complete &= other.complete;
         self.generator_bound |= other.generator_bound;
         self.paused_s = self.paused_s.max(other.paused_s);
+        self.refused_after_pause |= other.refused_after_pause;
         self.stopped = self.stopped.take().or_else(|| other.stopped.clone());
         self.credits_spent += other.credits_spent;
         self.total.add(&other.total);

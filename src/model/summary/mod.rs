@@ -122,6 +122,9 @@ pub struct Summary {
     /// The longest that the generator itself stood still, as when its process is stopped. Zero for under 50 ms.
     #[serde(default)]
     pub paused_s: f64,
+    /// The first refusal met the backlog of such a pause.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refused_after_pause: bool,
     pub limits: IndexMap<String, LimitSummary>,
     pub jobs: IndexMap<String, JobSummary>,
     pub operations: IndexMap<String, Tally>,
@@ -185,7 +188,24 @@ impl Summary {
 
     /// Whether such a pause leaves every failure in doubt. The API's reason for stopping a run still stands.
     pub fn blames_pause(&self) -> bool {
-        self.was_paused() && self.stopped.is_none()
+        (self.was_paused() || (self.refused_after_pause && self.has_failed())) && self.stopped.is_none()
+    }
+
+    fn has_bound(&self, checked: Checked) -> bool {
+        self.own_expectations().any(|bound| bound.result == checked)
+    }
+
+    fn check_concludes(&self, conclusion: Conclusion) -> bool {
+        self.check.as_ref().is_some_and(|check| check.conclusion(&self.verdicts) == conclusion)
+    }
+
+    fn has_failed(&self) -> bool {
+        self.broken_rules().next().is_some()
+            || self.check_concludes(Conclusion::Failed)
+            || self.stopped.is_some()
+            || self.plan.as_ref().is_some_and(|plan| !plan.fits)
+            || self.has_bound(Checked::Broken)
+            || self.jobs.values().any(JobSummary::missed_deadline)
     }
 
     pub fn conclusion(&self) -> Conclusion {
@@ -198,19 +218,11 @@ impl Summary {
         if self.blames_pause() {
             return Conclusion::Undecided;
         }
-        let any_bound = |checked| self.own_expectations().any(|bound| bound.result == checked);
-        let check = self.check.as_ref().map(|check| check.conclusion(&self.verdicts));
-        if self.broken_rules().next().is_some()
-            || check == Some(Conclusion::Failed)
-            || self.stopped.is_some()
-            || self.plan.as_ref().is_some_and(|plan| !plan.fits)
-            || any_bound(Checked::Broken)
-            || self.jobs.values().any(JobSummary::missed_deadline)
-        {
+        if self.has_failed() {
             Conclusion::Failed
         } else if !self.complete
-            || check == Some(Conclusion::Undecided)
-            || any_bound(Checked::Unknown)
+            || self.check_concludes(Conclusion::Undecided)
+            || self.has_bound(Checked::Unknown)
             || self.audit.as_ref().is_some_and(|audit| !audit.doubts.is_empty())
             || self.jobs.values().any(|job| job.deadline_s.and(job.cut_off_s).is_some())
             || (self.command == Command::Run && self.total.attempts.sent == 0)

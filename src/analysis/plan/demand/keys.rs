@@ -7,6 +7,7 @@ use super::reader::JobReader;
 use super::shape::JobSource;
 use super::{LoggedSender, LoggedTraffic, MOST_JOBS};
 use crate::model::attempt::{Caller, KeyId, Names};
+use crate::model::support::OTHER_JOBS;
 use crate::model::words::{counted, listed};
 
 /// Keys times operations, for one job.
@@ -32,7 +33,7 @@ impl LoggedTraffic<'_> {
             trace: &sender.trace,
         };
         for (id, job) in &self.jobs {
-            let name = id.map_or("(other jobs)".to_owned(), |id| plain_name(names.job(id), "traffic"));
+            let name = id.map_or(OTHER_JOBS.to_owned(), |id| plain_name(names.job(id), "traffic"));
             let declared = declared_fleet(keys, job, names);
             let mut key_of =
                 |caller: Caller| declare(keys, &plain_name(&names.key(caller.key), "default"), users.len() == 1);
