@@ -1,5 +1,6 @@
 //! TLS and HTTP/2, on both sides.
 
+use std::io::{Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -154,4 +155,33 @@ fn the_connections_that_a_cap_needs_are_opened_side_by_side() {
     });
     let home = one_job("", "concurrency = 20\nwork = [{ op = \"op\", calls = 20 }]");
     home.run(&format!("run scenario.toml --http 2 --target {url}")).exits(0);
+}
+
+#[test]
+fn calls_that_waited_to_learn_of_http1_each_get_a_connection() {
+    const TOGETHER: usize = 8;
+    install_tls_provider();
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+    let provider = Arc::clone(rustls::crypto::CryptoProvider::get_default().unwrap());
+    let config = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_no_client_auth();
+    let config = Arc::new(config.with_single_cert(vec![own.cert.der().clone()], key.into()).unwrap());
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        // No answer comes until every call is at the server.
+        let accept = |socket| {
+            let mut stream =
+                rustls::StreamOwned::new(rustls::ServerConnection::new(Arc::clone(&config)).unwrap(), socket);
+            assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
+            stream
+        };
+        for mut stream in listener.incoming().flatten().take(TOGETHER).map(accept).collect::<Vec<_>>() {
+            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").unwrap();
+        }
+    });
+    let home = one_job("", &format!("concurrency = {TOGETHER}\nwork = [{{ op = \"op\", calls = {TOGETHER} }}]"));
+    home.write("own.pem", own.cert.pem());
+    home.run(&format!("run scenario.toml --target {url} --ca own.pem")).exits(0);
 }

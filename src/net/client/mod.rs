@@ -16,9 +16,10 @@ use std::rc::{Rc, Weak};
 pub use answer::{Answer, AnswerBody, BodyLimits};
 use bytes::Bytes;
 use http::Response;
-use tokio::sync::Mutex;
+
 use tokio::time::{Instant, Sleep};
 use tokio_rustls::TlsConnector;
+use tokio_util::sync::CancellationToken;
 
 use crate::model::outcome::Fault;
 use crate::model::time::Span;
@@ -98,8 +99,8 @@ pub struct HttpClient {
     version: Cell<HttpVersion>,
     http1: Rc<http1::IdleConnections>,
     http2: Rc<http2::SharedConnections>,
-    /// The latest handshake that may give HTTP/2. Its maker holds the lock, and each request that waits has a clone.
-    handshake: RefCell<Weak<Mutex<()>>>,
+    /// The latest handshake that may give HTTP/2. It is cancelled as it ends, and each request that waits has a clone.
+    handshake: RefCell<Weak<CancellationToken>>,
 }
 
 impl HttpClient {
@@ -148,13 +149,13 @@ impl HttpClient {
     /// as its connection will take, so that none waits for several in a row.
     async fn connect(&self) -> Result<Option<Box<http1::Http1Connection>>, Fault> {
         let latest = self.handshake.borrow().upgrade();
-        let has_room = |shared: &Rc<Mutex<()>>| Rc::strong_count(shared) <= self.http2.streams_each();
-        if let Some(shared) = latest.filter(|shared| shared.try_lock().is_err() && has_room(shared)) {
-            drop(shared.lock().await);
+        let has_room = |shared: &Rc<CancellationToken>| Rc::strong_count(shared) <= self.http2.streams_each();
+        if let Some(shared) = latest.filter(|shared| !shared.is_cancelled() && has_room(shared)) {
+            shared.cancelled().await;
             return Ok(None);
         }
-        let own = Rc::new(Mutex::new(()));
-        let _under_way = own.lock().await;
+        let own = Rc::new(CancellationToken::new());
+        let _under_way = own.drop_guard_ref();
         if self.version.get() != HttpVersion::Http1 {
             self.handshake.replace(Rc::downgrade(&own));
         }
