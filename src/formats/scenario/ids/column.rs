@@ -75,15 +75,19 @@ fn odd_one_out<'a>(mut ids: impl ExactSizeIterator<Item = &'a str> + Clone) -> O
     };
     let is_unlike = |id: &str| {
         // An ISBN may end in X.
-        let fits = is_by_length && id.len() == usual.len() && (has_digit(id) || !is_number(usual));
+        let fits =
+            is_by_length && id.len() == usual.len() && (!is_number(usual) || is_number(id.trim_end_matches('X')));
         !fits && (!has_digit(id) || is_number(id) != is_number(usual))
     };
-    let unlike = ids.enumerate().filter(|(_, id)| is_unlike(id));
-    // User names and product codes come with digits and without, in one letter case and all through a file.
-    let is_capital = |id: &str| id.contains(char::is_uppercase);
-    let is_kin = |id: &str| !is_number(usual) && !has_digit(id) && is_capital(id) == is_capital(usual);
+    let unlike = ids.clone().enumerate().filter(|(_, id)| is_unlike(id));
+    // User names come with digits and without, all through a file. Ids such as `srv-101` under headings do not.
+    let stem = usual.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let is_name = |id: &str| id.ends_with(char::is_lowercase) && !id.contains(char::is_uppercase) && !has_digit(id);
     let runs = unlike.clone().zip(unlike.clone().skip(1)).filter(|((row, _), (next, _))| row + 1 < *next).count() + 1;
-    let is_mixed = runs >= 3 && unlike.clone().all(|(_, id)| is_kin(id));
+    let is_mixed = runs >= 3
+        && is_name(stem)
+        && unlike.clone().all(|(_, id)| is_name(id))
+        && ids.clone().filter(|id| id.starts_with(stem)).count() * 4 < ids.len();
     unlike.map(|(row, _)| row).next().filter(|_| !is_mixed)
 }
 
@@ -123,11 +127,14 @@ fn count_at_an_end<'a>(ids: impl ExactSizeIterator<Item = &'a str> + Clone) -> O
 }
 
 /// A row that adds up two or more just above it or, as the first, all the others.
-fn sum<'a>(ids: impl Iterator<Item = &'a str>) -> Option<usize> {
+fn sum<'a>(ids: impl ExactSizeIterator<Item = &'a str>) -> Option<usize> {
+    let last = ids.len() - 1;
     let (mut first, mut all, mut group, mut grouped) = (None, 0u128, 0, 0);
     for (row, id) in ids.enumerate() {
         let number: u128 = id.parse().ok()?;
-        if number == group && grouped > 1 && number >= LEAST_SUM {
+        // As in 100, 200, 300, 400.
+        let is_even_step = row == 2 && row < last && first.and_then(|first: u128| first.checked_mul(3)) == Some(number);
+        if ((number == group && grouped > 1) || (number == all && row > 1)) && number >= LEAST_SUM && !is_even_step {
             return Some(row);
         }
         all = all.checked_add(number)?;

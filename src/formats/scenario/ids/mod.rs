@@ -13,7 +13,7 @@ use crate::model::workload::Rows;
 const OTHER_LINES: u128 = 2;
 
 fn is_among(words: &str, text: &str) -> bool {
-    words.split(' ').any(|word| word.eq_ignore_ascii_case(text))
+    !has_digit(text) && words.split(' ').any(|word| word.eq_ignore_ascii_case(text))
 }
 
 fn has_digit(id: &str) -> bool {

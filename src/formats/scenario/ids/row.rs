@@ -5,11 +5,11 @@ use csv::StringRecord;
 use super::{OTHER_LINES, has_digit, is_among, is_number};
 
 const TOTALS: &str =
-    "total totals subtotal sum count average mean median anzahl summe gesamt gesamtergebnis totale totaal";
+    "total totals subtotal sum count rows records average median anzahl summe gesamt gesamtergebnis totale totaal";
 /// Words that leave a total's label no doubt.
 const OF_TOTALS: &str = "grand général general sub";
-/// Words that are as often part of a name.
-const OF_COUNTS: &str = "rows records number page nombre cuenta";
+/// Words that begin the label of a count, and end many a name.
+const OF_COUNTS: &str = "number page nombre cuenta";
 
 /// Where a row stands in its file.
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ impl<'a> RowCheck<'a> {
         } else if place.is_last && self.above > 2 && self.falling_ids(record).any(|number| number == self.above as u128)
         {
             Some("looks like a count or a sum of the others; remove it or, if it is an id, move it up")
-        } else if is_apart && self.above > 1 && cells <= 2 && cells * 2 <= self.fewest_filled {
+        } else if is_apart && self.is_bare_figure(record, cells) {
             Some("looks like a count or a sum, since it lacks cells that all rows above have; remove it or fill it up")
         } else {
             None
@@ -103,22 +103,30 @@ impl<'a> RowCheck<'a> {
 
     /// A label that could be a name, as "East Count" could, needs another sign.
     fn is_total(&self, record: &StringRecord, is_apart: bool) -> bool {
-        let is_count = self.falling_ids(record).any(|number| number <= self.above as u128 + OTHER_LINES);
-        let texts = || record.iter().enumerate().filter(|(_, text)| has_letter(text));
-        let is_label = |(column, text): (usize, &str)| {
-            let mut words = text.split([' ', ':', '-', '_', '=', '(', ')']).filter(|word| !word.is_empty());
-            if is_count {
-                words.any(|word| is_among(TOTALS, word) || is_among(OF_COUNTS, word))
-            } else if words.clone().all(|word| is_among(TOTALS, word) || is_among(OF_TOTALS, word)) {
-                words.any(|word| is_among(TOTALS, word)) && (is_apart || self.columns.iter().any(|&id| column <= id))
-            } else {
-                is_apart
-                    && self.above > 1
-                    && texts().count() == 1
-                    && words.next().is_some_and(|word| is_among(TOTALS, word))
-            }
+        let is_count = self.could_count(record) || self.ids(record).any(|id| id.parse() == Ok(self.above));
+        let texts = || filled(record).filter(|text| has_letter(text));
+        let is_label = |text: &str| {
+            let words = || text.split([' ', ':', '-', '_', '=', '(', ')']).filter(|word| !word.is_empty());
+            let begins_with = |list| words().next().is_some_and(|word| is_among(list, word));
+            let has_total = || words().any(|word| is_among(TOTALS, word));
+            (is_count && (has_total() || begins_with(OF_COUNTS)))
+                || (words().all(|word| is_among(TOTALS, word) || is_among(OF_TOTALS, word)) && has_total())
+                || (is_apart && self.above > 1 && texts().count() == 1 && begins_with(TOTALS))
         };
         texts().take(if is_count && texts().count() == 2 { 2 } else { 1 }).any(is_label)
+    }
+
+    /// An optional cell may be empty in the last row for the first time, so one missing cell is not enough.
+    fn is_bare_figure(&self, record: &StringRecord, cells: usize) -> bool {
+        self.above > 1
+            && cells <= 2
+            && cells * 2 <= self.fewest_filled
+            && self.ids(record).any(is_number)
+            && (self.fewest_filled > 2 || self.could_count(record))
+    }
+
+    fn could_count(&self, record: &StringRecord) -> bool {
+        self.falling_ids(record).any(|number| number <= self.above as u128 + OTHER_LINES)
     }
 
     /// Whether a line inside a cell reads as a row, with something like this row's id in its place.
