@@ -18,15 +18,14 @@ const SHORTEST_ANYWHERE: usize = 6;
 const PUBLIC_VARIABLES: [&str; 10] =
     ["LANG", "LANGUAGE", "LC_ALL", "TERM", "COLORTERM", "USER", "LOGNAME", "HOSTNAME", "TZ", "NO_PROXY"];
 
-const SECRET_WORDS: [&str; 7] = ["pat", "pass", "pw", "pwd", "pin", "otp", "dsn"];
-
 /// Whether the name of a variable, a header, a field or a flag says that its value is a secret.
 pub fn sounds_secret(name: &str) -> bool {
     const PARTS: [&str; 9] = ["key", "token", "secret", "passw", "credential", "auth", "cookie", "bearer", "signature"];
+    const WORDS: [&str; 8] = ["creds", "pat", "pass", "pw", "pwd", "pin", "otp", "dsn"];
 
     let name = name.to_lowercase();
     PARTS.iter().any(|part| name.contains(part))
-        || name.split(|letter: char| !letter.is_alphanumeric()).any(|word| SECRET_WORDS.contains(&word))
+        || name.split(|letter: char| !letter.is_alphanumeric()).any(|word| WORDS.contains(&word))
 }
 
 /// Names with their separators removed, under which a request's content has a password or else a token.
@@ -47,10 +46,13 @@ pub fn names_secret(name: &str) -> bool {
     has_ending(name, PASSWORD_ENDINGS) || has_ending(name, TOKEN_ENDINGS)
 }
 
-/// The same for a flag or a header, by how it ends: `--api-key` and `--auth` are secrets, but not `--key-file`.
+/// Like [`sounds_secret`] for a flag, where `--key-file`, `--author` and `--max-tokens` are none.
 pub fn names_secret_option(name: &str) -> bool {
-    let last = name.rsplit(['-', '_']).next().unwrap_or_default().to_lowercase();
-    names_secret(name) || SECRET_WORDS.contains(&&*last) || ["key", "auth", "bearer"].contains(&&*last)
+    const OTHERS: [&str; 8] = ["file", "path", "env", "max", "no", "author", "keyword", "keywords"];
+    let lower = name.to_lowercase();
+    let mut words = lower.split(['-', '_']).filter(|word| !word.is_empty());
+    let is_other = |word: Option<&str>| word.is_some_and(|word| OTHERS.contains(&word));
+    names_secret(name) || (sounds_secret(name) && !is_other(words.next()) && !is_other(words.next_back()))
 }
 
 /// Whether a word is one of those that stand before the secret in an `Authorization` value.
@@ -141,7 +143,11 @@ impl Redactor {
 
         // Such as `user:PASSWORD`, but not `host:80`.
         let is_pair = |(_, rest): &(&str, &str)| !value.contains([' ', '/']) && rest.contains(char::is_alphabetic);
-        for password in passwords(value).chain(value.split_once(':').filter(is_pair).map(|(_, rest)| rest)) {
+        let url = url::Url::parse(value).ok();
+        let in_url = url.as_ref().and_then(url::Url::password);
+        for password in
+            passwords(value).chain(in_url).chain(value.split_once(':').filter(is_pair).map(|(_, rest)| rest))
+        {
             self.add_spellings(&percent_encoding::percent_decode_str(password).decode_utf8_lossy(), &mask);
         }
         // Lists, connection strings, URLs, JSON and PEM files all hold their secrets between such marks.
@@ -174,7 +180,7 @@ impl Redactor {
 
     pub fn text(&self, text: &str) -> String {
         static PASSWORD_IN_URL: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(://[^\s/:@]*):[^\s/]+@").expect("the pattern is valid"));
+            LazyLock::new(|| Regex::new(r"(://[^\s/:]*):[^\s/]+@").expect("the pattern is valid"));
         let build = || AhoCorasick::new(self.spellings.iter().map(|(spelling, _)| spelling)).ok();
         let Some(matcher) = self.matcher.get_or_init(build) else { return MASK.to_owned() };
         let is_edge = |neighbour: Option<char>| neighbour.is_none_or(|letter| !letter.is_alphanumeric());
@@ -260,6 +266,7 @@ mod tests {
             ("mongodb://app:Sunshine99@a:27017,b:27017/x", "Sunshine99"),
             ("jdbc:mysql://root:Sunshine99@db/x", "Sunshine99"),
             ("admin:Sunshine99", "Sunshine99"),
+            ("smtp://me@example.test:tiger@mail.example.test", "tiger"),
             ("root:tiger@tcp(db)/x", "tiger"),
             (r#"{"client_secret": "abcd"}"#, "abcd"),
             ("-----BEGIN KEY-----\nMIIEvQIBADANBg\n-----END KEY-----", "MIIEvQIBADANBg"),

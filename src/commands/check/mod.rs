@@ -10,6 +10,7 @@ mod proxy;
 mod record;
 mod repeat;
 mod run_mock;
+mod secret_argument;
 
 use std::cell::RefCell;
 use std::ffi::OsString;

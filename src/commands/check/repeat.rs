@@ -1,13 +1,10 @@
 //! The command that runs some of a check's drills again.
 
 use std::ffi::OsString;
-use std::path::Path;
-use std::sync::LazyLock;
 
-use regex_lite::Regex;
-
+use super::secret_argument::{is_reference, is_secret};
 use crate::analysis::check::drill::NamedDrill;
-use crate::model::redact::{MASK, Redactor, holds_token, is_scheme, names_secret_option, passwords, without_scheme};
+use crate::model::redact::{MASK, Redactor};
 use crate::model::words::shell_word;
 use crate::net::target::Target;
 
@@ -60,53 +57,6 @@ fn argument(before: &str, word: &str, mask: &Redactor) -> String {
         (_, Some((flag, _))) if flag.starts_with("--") && !flag.contains(' ') => shell_word(&format!("{flag}={MASK}")),
         _ => shell_word(MASK),
     }
-}
-
-/// `$API_KEY` or `{{env.KEY}}`, which only name a secret.
-fn is_reference(value: &str) -> bool {
-    static REFERENCE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^(\$\{?[A-Z_][A-Z\d_]*\}?|\{\{[\w. ]+\}\})$").expect("the pattern is valid"));
-    REFERENCE.is_match(without_scheme(value))
-}
-
-/// By the flag `before` it, by a name inside it, or by its form. A script is one if any of its words is.
-fn is_secret(before: &str, word: &str, mask: &Redactor) -> bool {
-    static NAMED: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"([\w-]+)\\?["']?\s*[:=]\s*\\?["']?"#).expect("the pattern is valid"));
-    let is_port = |text: &str| text.split(':').all(|part| part.parse::<u16>().is_ok());
-    let is_flags_value = match before {
-        "-u" | "--user" => word.contains(':') && !word.rsplit(':').next().is_some_and(is_reference),
-        "-p" => !is_port(word),
-        flag => flag.starts_with('-') && !flag.starts_with("--no-") && !flag.contains('=') && names_secret_option(flag),
-    };
-    let is_joined_password = word.strip_prefix("-p").is_some_and(|rest| {
-        !is_port(rest) && rest.contains(|letter: char| letter.is_ascii_digit() || letter.is_uppercase())
-    });
-    let has_named_value = NAMED.captures_iter(word).any(|found| {
-        let mut rest = word[found.get(0).map_or(0, |name| name.end())..].split([' ', '"', '\'', '&', ';', '\\']);
-        names_secret_option(&found[1])
-            && rest.find(|value| !is_scheme(value)).is_some_and(|value| !value.is_empty() && !is_reference(value))
-    });
-    let has_secret_word = || {
-        let words = shlex::split(word).filter(|words| words.len() > 1).unwrap_or_default();
-        words.windows(2).any(|pair| is_secret(&pair[0], &pair[1], mask))
-    };
-    let has_token = word.split([' ', '=']).any(|part| holds_token(part) && !is_file(part));
-    !Path::new(word).exists()
-        && !is_reference(word)
-        && (mask.text(word) != word
-            || (is_flags_value && !word.starts_with("--"))
-            || is_joined_password
-            || passwords(word).any(|password| !is_reference(password))
-            || has_named_value
-            || has_token
-            || has_secret_word())
-}
-
-/// One that is there, or is to be written.
-fn is_file(name: &str) -> bool {
-    let extension = Path::new(name).extension().and_then(|extension| extension.to_str());
-    Path::new(name).exists() || (!name.contains(':') && extension.is_some_and(|extension| extension.len() <= 5))
 }
 
 #[cfg(test)]
@@ -170,6 +120,16 @@ mod tests {
             "sync postgres://app:p@hush@db",
             "sync postgres://app:a/hush@db",
             "sync app:hush@tcp/db",
+            "sync --api-keys hush",
+            "curl --user=admin:hush",
+            "curl -uadmin:hush",
+            "sync password: hush",
+            r#"sh -c "echo it's; sync --token hush""#,
+            "sync SG.Zq82xkQm4Lr7.hush",
+            "sync --licenseKey hush",
+            "env SECRET_KEY_BASE=hush sync",
+            "sync --header 'Bearer hush'",
+            "sync /a?user[password]=hush",
             "sh -c 'sync --token hush'",
         ] {
             assert!(shown(line).contains(MASK) && !shown(line).contains("hush"), "{}", shown(line));
