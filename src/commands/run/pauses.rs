@@ -1,4 +1,4 @@
-//! The times that a worker stood still, and whether the calls that piled up meanwhile drew the first refusal.
+//! The times that a worker stood still, and whether the calls that piled up meanwhile drew the refusals.
 
 use crate::model::outcome::Outcome;
 use crate::model::time::{Span, Time};
@@ -13,13 +13,19 @@ pub struct OwnPauses {
     resumed: Option<Time>,
     has_answer: bool,
     /// `None` until a refusal has come.
-    pub drew_refusal: Option<bool>,
+    drew_refusal: Option<bool>,
 }
 
 impl OwnPauses {
     pub fn ended(&mut self, length: Span, now: Time) {
         self.longest = self.longest.max(length);
         self.resumed = self.has_answer.then_some(now);
+    }
+
+    /// Whether the refusals began after a pause, and they or the lost calls are no more than two for each call
+    /// that piled up at `rate` a second.
+    pub fn explain(&self, refusals: u64, rate: f64) -> bool {
+        self.drew_refusal == Some(true) && refusals as f64 <= 2.0 * (self.longest.secs_f64() * rate).ceil()
     }
 
     pub fn answered(&mut self, sent: Time, outcome: Outcome) {
@@ -35,7 +41,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_first_refusal_on_the_heels_of_a_pause_is_its_doing() {
+    fn only_a_few_refusals_on_the_heels_of_a_pause_are_its_doing() {
         let at = |seconds| Time::EPOCH + Span::from_secs(seconds);
         for (before, refused_at, is_drawn) in [
             (Some(Outcome::Success), 6, true),
@@ -47,7 +53,7 @@ mod tests {
             before.into_iter().for_each(|outcome| pauses.answered(at(1), outcome));
             pauses.ended(Span::from_millis(300), at(5));
             pauses.answered(at(refused_at), Outcome::Refused);
-            assert_eq!(pauses.drew_refusal, Some(is_drawn));
+            assert_eq!([6, 7].map(|refusals| pauses.explain(refusals, 9.0)), [is_drawn, false]);
         }
     }
 }

@@ -32,7 +32,9 @@ pub fn review(mut generator: Generator, workload: &Workload, end: Time, busy: Sp
     let is_late = summary.total.latency_ms.lag.as_ref().is_some_and(|lag| lag.at(0.95) > TOO_LATE_MS);
     let is_busy = summary.duration_s > 1.0 && busy.secs_f64() > TOO_BUSY * summary.duration_s;
     summary.paused_s = generator.pauses.longest.secs_f64();
-    summary.refused_after_pause = generator.pauses.drew_refusal == Some(true);
+    let rate = summary.total.calls.offered as f64 / summary.duration_s;
+    summary.refused_after_pause =
+        generator.pauses.explain(summary.total.attempts.throttled.max(summary.total.calls.lost()), rate);
     summary.generator_bound = summary.was_paused() || is_late || is_busy || summary.faults.contains_key(&Fault::Local);
     Finished { summary, lost }
 }

@@ -122,7 +122,7 @@ pub struct Summary {
     /// The longest that the generator itself stood still, as when its process is stopped. Zero for under 50 ms.
     #[serde(default)]
     pub paused_s: f64,
-    /// The first refusal met the backlog of such a pause.
+    /// The backlog of such a pause can account for the refusals.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub refused_after_pause: bool,
     pub limits: IndexMap<String, LimitSummary>,
