@@ -98,7 +98,6 @@ impl CheckArgs {
 pub async fn run(args: CheckArgs, interrupt: &Interrupt) -> Result<Exit, Failure> {
     let mut scenario = args.scenario.load_endless()?;
     args.amend(&mut scenario.check);
-
     let request = CheckRequest {
         command: args.command,
         is_parallel: args.parallel,

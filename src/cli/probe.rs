@@ -15,7 +15,7 @@ use crate::model::failure::{Blame, Failure};
 use crate::model::policy::{Auth, Signature, Wire};
 use crate::model::time::Span;
 use crate::model::words::counted;
-use crate::net::client::{ConnectOptions, Connector};
+use crate::net::client::Connector;
 use crate::net::signals::Interrupt;
 use crate::net::target::Target;
 
@@ -99,7 +99,7 @@ impl RequestArgs {
         })
     }
 
-    fn probe(&self, target: &Target, connect: &ConnectOptions, caps: Caps) -> anyhow::Result<ProbeRequest> {
+    fn probe(&self, target: &Target, caps: Caps) -> anyhow::Result<ProbeRequest> {
         let body = match &self.body_file {
             Some(path) => Some(std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?),
             None => self.body.clone().map(String::into_bytes),
@@ -108,7 +108,7 @@ impl RequestArgs {
         let wire = self.wire()?;
         let key = self.key_env.as_deref().map(|variable| (variable, &wire.auth));
         let request = crate::commands::probe::request(target, method, &self.header, body.unwrap_or_default(), key)?;
-        let connector = Connector::new(target, connect)?;
+        let connector = Connector::new(target, &self.connect.options()?)?;
         Ok(ProbeRequest { connector, request, wire, key_env: self.key_env.clone(), caps })
     }
 }
@@ -141,7 +141,7 @@ fn confirm(is_given: bool, target: &Target, method: &Method, caps: Caps) -> anyh
 
 pub async fn run(args: ProbeArgs, interrupt: &Interrupt) -> Result<Exit, Failure> {
     let (target, caps) = (target(&args.url)?, args.caps.caps().or_bad_input()?);
-    let probe = args.request.probe(&target, &args.request.connect.options()?, caps).or_bad_input()?;
+    let probe = args.request.probe(&target, caps).or_bad_input()?;
     probe.check_allowed(&args.allow.consent())?;
     confirm(args.yes, &target, probe.request.method(), caps).or_bad_input()?;
     let session = args.output.begin("probe", interrupt)?;

@@ -22,7 +22,6 @@ const PUBLIC_VARIABLES: [&str; 10] =
 pub fn sounds_secret(name: &str) -> bool {
     const PARTS: [&str; 9] = ["key", "token", "secret", "passw", "credential", "auth", "cookie", "bearer", "signature"];
     const WORDS: [&str; 8] = ["creds", "pat", "pass", "pw", "pwd", "pin", "otp", "dsn"];
-
     let name = name.to_lowercase();
     PARTS.iter().any(|part| name.contains(part))
         || name.split(|letter: char| !letter.is_alphanumeric()).any(|word| WORDS.contains(&word))
@@ -140,7 +139,6 @@ impl Redactor {
         }
         let mask = format!("[${name}]");
         self.add_spellings(value, &mask);
-
         // Such as `user:PASSWORD`, but not `host:80`.
         let is_pair = |(_, rest): &(&str, &str)| !value.contains([' ', '/']) && rest.contains(char::is_alphabetic);
         let url = url::Url::parse(value).ok();

@@ -109,10 +109,13 @@ fn hidden_refusals(summary: &Summary, files: &[LogFile], caveats: Caveats) -> Ve
              if not, pass --status with the status that the limiter refuses with."
         )
     });
-    let hidden = caveats.hidden_status.map(|status| {
- format!("Some answers have the status {status} in another field, such as an upstream's. Name that field with --column status=NAME.")
- });
-    let by_words = hidden.or(by_words);
+    let in_another_field = caveats.hidden_status.map(|status| {
+        format!(
+            "Some answers have the status {status} in another field, such as an upstream's. Name that field with \
+             --column status=NAME."
+        )
+    });
+    let by_words = in_another_field.or(by_words);
     let unclear = files.iter().find_map(|file| Some((file, file.first_unclear?))).map(|(file, line)| {
         format!(
             "{} with no status may stand for a refusal, first line {line} of {}. If the status is in another field, \

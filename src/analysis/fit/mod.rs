@@ -29,7 +29,7 @@ pub(crate) use candidate::{Candidate, Form, Guess};
 use evidence::{Evidence, Portion};
 pub(crate) use forecast::Forecast;
 use misfit::Misfit;
-use quality::CLOSE_SHARE;
+use quality::{CLOSE_SHARE, rarer};
 use search::{CandidateSearch, Scored};
 
 use crate::model::attempt::{Attempt, Vantage};
@@ -71,7 +71,7 @@ impl Fitted {
         fit.notes.extend(fit.safe_rate.map(|_| "The safe rate comes from that part alone.".to_owned()));
         let Some(best) = &mut fit.best else { return };
         (best.unexplained, best.contradicted) = (audit.unexplained, audit.contradicted);
-        let rarer = whole.throttled.min(attempts - whole.throttled) as f64;
+        let rarer = rarer(whole.throttled, attempts) as f64;
         if fit.quality == FitQuality::Close && (best.unexplained + best.contradicted) as f64 >= rarer * CLOSE_SHARE {
             fit.quality = FitQuality::Rough;
             fit.notes.push("The rest fits less well: the limits may have changed. Audit it apart.".to_owned());
@@ -172,7 +172,7 @@ fn earns_its_place(candidate: &Candidate, simpler: Option<&Candidate>, evidence:
     let own = errors(candidate);
     // Where the truth is outside the models, a further limit can always soak up some of what is left.
     let refused = evidence.count(|sample| sample.refused && Portion::HeldOut.holds(sample));
-    let rarer = refused.min(evidence.count(|sample| Portion::HeldOut.holds(sample)) - refused);
+    let rarer = rarer(refused, evidence.count(|sample| Portion::HeldOut.holds(sample)));
     let is_loose = candidate.limits.len() > 1 && own > rarer as f64 * LOOSE_SHARE + 1.0;
     let to_beat = own * if is_loose { 5.0 } else { 2.0 };
     // Where limits count refusals, each that is unexplained helps to explain the next.

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use tiny_sort::stable::sort_by_key;
 
+use super::quality::rarer;
 use crate::model::attempt::{Attempt, KeyId};
 use crate::model::outcome::Outcome;
 use crate::model::summary::{FitQuality, FitSummary, FittedPolicy};
@@ -12,13 +13,13 @@ const FEWEST: usize = 50;
 
 /// The share of the rarer outcome that the best fit gets wrong.
 pub fn error_share(fit: &FitSummary) -> f64 {
-    let rarer = fit.refusals.min(fit.attempts - fit.refusals).max(1);
+    let rarer = rarer(fit.refusals, fit.attempts).max(1);
     fit.best.as_ref().map_or(1.0, |best| (best.unexplained + best.contradicted) as f64 / rarer as f64)
 }
 
 fn rarer_outcome(attempts: &[Attempt]) -> usize {
     let refused = attempts.iter().filter(|attempt| attempt.outcome == Outcome::Refused).count();
-    refused.min(attempts.len() - refused)
+    rarer(refused, attempts.len())
 }
 
 /// A sentence on parts that `fit` accounts for far better than it does for the `whole`, if there are such.

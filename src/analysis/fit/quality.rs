@@ -30,10 +30,14 @@ const MOST_UNFORESEEN: f64 = 0.25;
 const ODD: f64 = 0.2;
 const TOO_ODD: f64 = 0.5;
 
+/// The count of the rarer outcome among `all` attempts.
+pub fn rarer<N: Copy + Ord + std::ops::Sub<Output = N>>(refused: N, all: N) -> N {
+    refused.min(all - refused)
+}
+
 /// `precision` is how far a recorded time can be off.
 pub fn quality(Scored { candidate, misfit, .. }: &Scored, evidence: &Evidence, precision: Span) -> FitQuality {
-    let refusals = evidence.refusals();
-    let rarer = refusals.min(evidence.samples.len() - refusals) as f64;
+    let rarer = rarer(evidence.refusals(), evidence.samples.len()) as f64;
     let (errors, cost) = (f64::from(misfit.errors()) / rarer, misfit.of_outcomes() / rarer);
     let oddness = outage_oddness(candidate, evidence);
 

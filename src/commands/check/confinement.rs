@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
-use std::net::IpAddr;
 
 use anyhow::Context;
 
@@ -14,7 +13,7 @@ use crate::commands::upstream::Upstream;
 use crate::model::check::{CheckOptions, ClockChoice};
 use crate::model::failure::{Blame, Failure};
 use crate::model::words::{listed, shell_word};
-use crate::net::sandbox::{FenceRules, Sandbox, SandboxFindings, self_test};
+use crate::net::sandbox::{FenceRules, Sandbox, SandboxFindings, is_local, self_test};
 use crate::net::target::Target;
 
 const MOST_BLOCKED: usize = 100;
@@ -144,7 +143,6 @@ fn fence_rules(options: &CheckOptions, upstream: Option<&Upstream>) -> FenceRule
     });
     let loopback_port = |server: Target| {
         let (host, port) = server.address();
-        let is_local = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
         (host == "localhost" || host.parse().is_ok_and(is_local)).then_some(port)
     };
     FenceRules {

@@ -49,10 +49,12 @@ fn setting(assignment: &str, mask: &Redactor) -> String {
 
 /// One of the program's arguments, quoted for a shell. It is masked whole, since nothing shows where a secret ends.
 fn argument(before: &str, word: &str, mask: &Redactor) -> String {
+    if !is_secret(before, word, mask) {
+        return shell_word(word);
+    }
     let masked = mask.text(word);
     let variable = masked.strip_prefix("[$").and_then(|name| name.strip_suffix(']'));
     match (variable.filter(|name| std::env::var(name).is_ok_and(|value| value == word)), word.split_once('=')) {
-        _ if !is_secret(before, word, mask) => shell_word(word),
         (Some(name), _) => format!("\"${name}\""),
         (_, Some((flag, _))) if flag.starts_with("--") && !flag.contains(' ') => shell_word(&format!("{flag}={MASK}")),
         _ => shell_word(MASK),
@@ -73,6 +75,18 @@ mod tests {
             "quotabench check a.toml --set api.rules.key-pause=off --only 'wait-60s:2:GET /a' -- run --token '[masked]' -H \
              '[masked]' '[masked]' '$KEY'"
         );
+    }
+
+    #[test]
+    fn a_secret_is_masked_after_any_scheme() {
+        for scheme in ["Bearer", "basic", "Token", "ApiKey"] {
+            let words = ["check", "--", "curl", "-H", &format!("Authorization: {scheme} hush")].map(OsString::from);
+            assert_eq!(
+                command(&words, &[], &Redactor::default()),
+                "quotabench check -- curl -H '[masked]'",
+                "{scheme}"
+            );
+        }
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl<'a> RefusalDoubts<'a> {
     #[inline]
     pub fn observe_request(&mut self, record: &Record, text: &str, row: &Row) {
         if matches!(row.attempt.outcome, Outcome::Success | Outcome::Failed) {
-            self.hidden_status = self.hidden_status.or(record.hidden_refusal(self.wire, row.attempt.status));
+            self.hidden_status = self.hidden_status.or_else(|| record.hidden_refusal(self.wire, row.attempt.status));
         }
         if row.attempt.status.is_none() && self.writer != Writer::Quotabench {
             // A status of 0 says that there was no answer, but an empty one says nothing.

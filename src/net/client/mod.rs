@@ -9,14 +9,12 @@ mod stream;
 mod tests;
 
 use std::cell::{Cell, RefCell};
-
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
 
 pub use answer::{Answer, AnswerBody, BodyLimits};
 use bytes::Bytes;
 use http::Response;
-
 use tokio::time::{Instant, Sleep};
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
@@ -98,7 +96,7 @@ pub struct HttpClient {
     /// `Auto` until the first handshake has shown what the server speaks.
     version: Cell<HttpVersion>,
     http1: Rc<http1::IdleConnections>,
-    http2: Rc<http2::SharedConnections>,
+    http2: http2::SharedConnections,
     /// The latest handshake that may give HTTP/2. It is cancelled as it ends, and each request that waits has a clone.
     handshake: RefCell<Weak<CancellationToken>>,
 }
@@ -106,7 +104,7 @@ pub struct HttpClient {
 impl HttpClient {
     pub fn new(connector: Connector) -> Self {
         let (version, handshake) = (connector.version.into(), RefCell::default());
-        Self { connector, version, http1: Rc::default(), http2: Rc::default(), handshake }
+        Self { connector, version, http1: Rc::default(), http2: http2::SharedConnections::default(), handshake }
     }
 
     pub const fn target(&self) -> &Target {

@@ -11,6 +11,7 @@ mod untraced;
 
 use std::ffi::OsString;
 use std::io;
+use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -21,6 +22,11 @@ use protocol::{Channel, SupervisorNews};
 const SUPERVISE: &str = "__supervise";
 const SELF_TEST: &str = "__self-test";
 const SELF_TEST_SLEEP: Duration = Duration::from_secs(600);
+
+/// A connection to the unspecified address goes to loopback too.
+pub fn is_local(address: IpAddr) -> bool {
+    address.is_loopback() || address.is_unspecified()
+}
 
 /// Does the work of a supervisor or of its self-test, if this process was started as one.
 pub fn run_as_helper() -> Option<ExitCode> {

@@ -80,6 +80,7 @@ fn odd_one_out<'a>(mut ids: impl ExactSizeIterator<Item = &'a str> + Clone) -> O
         !fits && (!has_digit(id) || is_number(id) != is_number(usual))
     };
     let unlike = ids.clone().enumerate().filter(|(_, id)| is_unlike(id));
+    let (first, _) = unlike.clone().next()?;
     // User names come with digits and without, all through a file. Ids such as `srv-101` under headings do not.
     let stem = usual.trim_end_matches(|letter: char| letter.is_ascii_digit());
     let is_name = |id: &str| id.ends_with(char::is_lowercase) && !id.contains(char::is_uppercase) && !has_digit(id);
@@ -88,7 +89,7 @@ fn odd_one_out<'a>(mut ids: impl ExactSizeIterator<Item = &'a str> + Clone) -> O
         && is_name(stem)
         && unlike.clone().all(|(_, id)| is_name(id))
         && ids.clone().filter(|id| id.starts_with(stem)).count() * 4 < ids.len();
-    unlike.map(|(row, _)| row).next().filter(|_| !is_mixed)
+    (!is_mixed).then_some(first)
 }
 
 /// An id with a digit whose `form` half of them share, by Boyer and Moore's vote.

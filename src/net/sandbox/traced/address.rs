@@ -69,8 +69,3 @@ impl RawAddress {
         bytes
     }
 }
-
-/// A connection to the unspecified address goes to loopback too.
-pub fn is_local(address: IpAddr) -> bool {
-    address.is_loopback() || address.is_unspecified()
-}

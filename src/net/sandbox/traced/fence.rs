@@ -7,10 +7,11 @@ use std::net::{IpAddr, SocketAddr};
 use nix::unistd::Pid;
 
 use super::super::protocol::FenceRules;
-use super::address::{RawAddress, is_local};
+use super::address::RawAddress;
 use super::names::NameServer;
 use super::process::Memory;
 use crate::model::words::{clipped, printable};
+use crate::net::sandbox::is_local;
 use crate::net::sys::processor::SystemCall;
 
 const DNS_PORT: u16 = 53;

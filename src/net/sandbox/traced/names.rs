@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use indexmap::IndexSet;
 
-use super::address::is_local;
+use crate::net::sandbox::is_local;
 use crate::net::server::ANY_PORT;
 
 /// 198.18.0.0/15 is set aside for benchmarks, and is routed nowhere.

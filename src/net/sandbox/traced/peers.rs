@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nix::unistd::Pid;
 
-use super::address::{RawAddress, is_local};
+use super::address::RawAddress;
 use super::process::{SECOND, descriptors, inode};
+use crate::net::sandbox::is_local;
 
 const LEAST_HOLD: u64 = SECOND / 1000;
 

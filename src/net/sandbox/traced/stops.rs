@@ -6,13 +6,14 @@ use nix::unistd::Pid;
 
 use super::super::protocol::{SupervisorNews, monotonic};
 use super::Supervisor;
-use super::address::{RawAddress, is_local};
+use super::address::RawAddress;
 use super::fence::FenceDecision;
 use super::peers::LastStep;
 use super::process::{MICROS, NANOS, field, inode, is_datagram, time_bytes};
 use super::thread::TracedThread;
 use super::waits::{EPOLLS, RECEIVES, RESTART, SENDS, TimedWait, was_interrupted};
 use crate::model::words::printable;
+use crate::net::sandbox::is_local;
 use crate::net::sys::processor::{Registers, SystemCall};
 use crate::net::sys::trace::{ResumeMode, resume};
 
